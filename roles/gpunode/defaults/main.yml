@@ -8,3 +8,4 @@ gpunode_image_build: false
 gpunode_restart_batch: 25%
 gpunode_pipelining: true
 gpunode_foreign_variables: []
+gpunode_repair: false

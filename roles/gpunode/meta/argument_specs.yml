@@ -34,3 +34,7 @@ argument_specs:
         type: list
         default: []
         elements: str
+      gpunode_repair:
+        description: Have validate restore what is missing, and evict broken GPU pods that have a controller.
+        type: bool
+        default: false

@@ -9,3 +9,11 @@ k8s_gpu_stack_plugin_timeout: 180
 k8s_gpu_stack_probe: true
 k8s_gpu_stack_probe_image: ""
 k8s_gpu_stack_probe_timeout: 300
+k8s_gpu_stack_gate: true
+k8s_gpu_stack_gate_policy: quarantine
+k8s_gpu_stack_gate_timeout: 300
+k8s_gpu_stack_survive_reset: false
+k8s_gpu_stack_survive_reset_timeout: 120
+k8s_gpu_stack_watch: true
+k8s_gpu_stack_watch_interval: 300
+k8s_gpu_stack_metrics_file: /var/lib/gpunode/metrics/gpunode.prom

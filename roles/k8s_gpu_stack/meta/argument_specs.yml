@@ -46,6 +46,43 @@ argument_specs:
         description: Seconds that the probe may take, pulling its image included.
         type: int
         default: 300
+      k8s_gpu_stack_gate:
+        description: At each boot, keep the kubelet waiting until the GPUs work.
+        type: bool
+        default: true
+      k8s_gpu_stack_gate_policy:
+        description: What the gate does at its deadline. quarantine keeps GPU work off the node and says why,
+          block_kubelet keeps the kubelet down so that the node gets replaced, and warn only says why.
+        type: str
+        default: quarantine
+        choices:
+          - quarantine
+          - block_kubelet
+          - warn
+      k8s_gpu_stack_gate_timeout:
+        description: The gate's deadline, in seconds.
+        type: int
+        default: 300
+      k8s_gpu_stack_survive_reset:
+        description: Let GPU pods live through a reset in place. Needs the gate, and the plugin as a static pod.
+        type: bool
+        default: false
+      k8s_gpu_stack_survive_reset_timeout:
+        description: Seconds that the kubelet is kept from the API server at most, while the plugin registers.
+        type: int
+        default: 120
+      k8s_gpu_stack_watch:
+        description: Check the node on a timer, for the GPUHealthy condition and the metrics.
+        type: bool
+        default: true
+      k8s_gpu_stack_watch_interval:
+        description: Seconds between those checks.
+        type: int
+        default: 300
+      k8s_gpu_stack_metrics_file:
+        description: Where the watch writes Prometheus metrics, for node_exporter's textfile collector. Empty for none.
+        type: str
+        default: /var/lib/gpunode/metrics/gpunode.prom
   preflight:
     short_description: Plan the cluster's part, and change nothing
     options: *options

@@ -3,6 +3,9 @@
   gpunode.stack.cgroup_compat:
   register: __k8s_gpu_stack_links
 
+- name: Keep the gate and the watch
+  ansible.builtin.import_tasks: agent.yml
+
 # The plugin offers whatever NVML lists, also GPUs that no pod could use.
 - name: Check the host before its GPUs are offered
   gpunode.stack.node_check:

@@ -35,3 +35,6 @@
   register: __k8s_gpu_stack_plan
   changed_when: false
   when: not __gpunode_image_build
+
+- name: Plan the gate and the watch
+  ansible.builtin.import_tasks: agent_plan.yml

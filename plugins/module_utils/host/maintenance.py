@@ -1,0 +1,49 @@
+"""The lock by which an upgrade keeps a second controller, and the node's own watch, away from the GPUs.
+
+It outlives a reboot, and ends by itself so that a dead controller does not leave the node unwatched.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+from pathlib import Path
+
+from ..errors import GpuNodeError
+from .files import read_text, write_atomically
+
+PATH = Path("/var/lib/gpunode/maintenance.json")
+FORMAT = 1
+
+
+def holder(path: Path = PATH) -> str | None:
+    try:
+        lock = json.loads(read_text(path))
+        return str(lock["holder"]) if time.time() < lock["expires"] else None
+    except (ValueError, KeyError, TypeError):  # absent or damaged: nobody can be relying on it
+        return None
+
+
+def take(by: str, seconds: float, *, from_holder: str | None = None, path: Path = PATH) -> None:
+    """Take or renew it. `from_holder` is one that the caller knows to be dead."""
+    path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        other = holder(path)
+        if other not in (None, by, from_holder):
+            raise GpuNodeError(
+                f"{other} is working on this node's GPUs, and two at once would break them. "
+                f"Wait for it to end. If it is dead, its lock ({path}) expires by itself."
+            )
+        lock = {"format": FORMAT, "holder": by, "expires": time.time() + seconds}
+        write_atomically(path, json.dumps(lock).encode() + b"\n")
+    finally:
+        os.close(directory)
+
+
+def release(by: str, path: Path = PATH) -> None:
+    if holder(path) in (None, by):
+        path.unlink(missing_ok=True)
