@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from ..errors import GpuNodeError
 
 Subject = TypeVar("Subject")
+_COULD_NOT_RUN = "the check could not run"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Finding:
     cause: str = ""
     fix: str = ""
     id: str = ""
+
+    @property
+    def could_not_run(self) -> bool:
+        """It failed, but says nothing about the node."""
+        return self.cause == _COULD_NOT_RUN
 
 
 def ok(evidence: str) -> Finding:
@@ -59,4 +65,4 @@ def _run_one(check: Check[Subject], subject: Subject, findings: dict[str, Findin
     try:
         return check.look(subject)
     except (GpuNodeError, OSError) as error:
-        return fail(str(error), cause="the check could not run", fix="Remove what stopped it, then validate again.")
+        return fail(str(error), cause=_COULD_NOT_RUN, fix="Remove what stopped it, then validate again.")

@@ -25,3 +25,15 @@ CHECKS: tuple[Check[Node], ...] = (
         ("driver.devices", "driver.fabric", "driver.mig", "runtime.cgroups"),
     ),
 )
+
+# What decides whether GPU work may start. It runs before the kubelet, and k3s has its container runtime inside that.
+_AT_THE_GATE = (
+    "gpu.present",
+    "driver.loaded",
+    "driver.versions",
+    "driver.responds",
+    "driver.fabric",
+    "driver.mig",
+    "driver.devices",
+)
+GATE_CHECKS = tuple(check for check in CHECKS if check.id in _AT_THE_GATE)
