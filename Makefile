@@ -4,10 +4,11 @@ export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/.dev
 export ANSIBLE_HOME := $(CURDIR)/.ansible
 
 SCENARIOS := $(sort $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)))
+BENCHMARKS ?= $(sort $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py))))
 NAME ?= default
 VENV := .venv/.synced
 
-.PHONY: check test test-all scenario demo dist docs lock lab-tools
+.PHONY: check test test-all scenario bench demo dist docs lock lab-tools
 .NOTPARALLEL:
 
 check: $(VENV)
@@ -28,6 +29,9 @@ test-all:
 
 scenario: $(VENV) lab-tools
 	scripts/scenarios '$(NAME)'
+
+bench: $(VENV) lab-tools
+	set -e; for name in $(BENCHMARKS); do python -m tests.benchmarks.$$name; done
 
 demo: $(VENV) lab-tools
 	python -m tests.demo

@@ -10,7 +10,7 @@ from tests.support.node import Node
 def lab():
     """The lab as converge left it, kept as the snapshot `converged`."""
     instance = Lab()
-    if not (instance.directory / "snapshots/converged").exists():
+    if not instance.has_snapshot("converged"):
         instance.save("converged")
     return instance
 

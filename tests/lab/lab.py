@@ -1,9 +1,12 @@
-"""One instance of the lab: a VM, the cluster that it has joined, and the repositories that it can reach."""
+"""One instance of the lab: one or two VMs, the cluster that they have joined, and the repositories they can reach."""
 
+import contextlib
 import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import yaml
@@ -38,10 +41,16 @@ class Lab:
         self.inventory = self.directory / "inventory.yml"
         self.cluster = Cluster(self.directory)
         self.kubeconfig = self.cluster.kubeconfig
-        self.vm = VM(self.directory, "gpu1")
-        # Not the inventory's name, which on real clusters is rarely the Node's.
-        self.node_name = "worker-1"
+        self._machines = [VM(self.directory, name) for name in ("gpu1", "gpu2")]
+        self.vm = self._machines[0]
+        self.node_name = node.name_of(self.vm)
         self._repositories = Daemon(self.directory, "repositories")
+
+    @property
+    def vms(self) -> list[VM]:
+        self.require_up()
+        hosts = yaml.safe_load(self.inventory.read_text())["gpu_nodes"]["hosts"]
+        return [vm for vm in self._machines if vm.name in hosts]
 
     def up(self) -> None:
         """Start a bare node that has joined the cluster, and save it as the snapshot `bare`."""
@@ -64,10 +73,7 @@ class Lab:
         http = port(self.directory, "repositories")
         self._repositories.start(sys.executable, "-m", "http.server", "--bind=127.0.0.1", f"-d{tree}", str(http))
 
-        acceleration = accelerator(base / "vmlinuz")
-        progress(f"booting {self.vm.name} ({acceleration[1]})")
-        outward = {REPOSITORY_PORT: http, node.API_PORT: self.cluster.port}
-        self.vm.create(base / "disk.raw", *acceleration, inward=[node.kubelet_port(self.vm)], outward=outward)
+        self._create(self.vm, base / "disk.raw")
         self.vm.start()
 
         progress("starting the control plane")
@@ -75,15 +81,32 @@ class Lab:
         self.cluster.start()
         self.vm.wait_for_ssh()
 
-        progress(f"joining {self.vm.name} as Node {self.node_name}")
-        node.join(self.vm, self.cluster, self.node_name)
-        self._write_inventory()
+        node.join(self.vm, self.cluster)
+        self._write_inventory([self.vm])
         self.save("bare")
+
+    def _create(self, vm: VM, disk: Path) -> None:
+        acceleration = accelerator(disk.with_name("vmlinuz"))
+        progress(f"booting {vm.name} ({acceleration[1]})")
+        outward = {REPOSITORY_PORT: port(self.directory, "repositories"), node.API_PORT: self.cluster.port}
+        vm.create(disk, *acceleration, inward=[node.kubelet_port(vm)], outward=outward)
+
+    def add_node(self) -> None:
+        """Join a copy of the first VM, labelled like it. Earlier snapshots of two VMs are lost."""
+        self.require_up()
+        second = self._machines[1]
+        second.kill()
+        self._create(second, self.vm.base)
+        with node.without_credentials(self.vm):
+            self.vm.copy_disk_to(second.disk)
+        second.start()
+        second.wait_for_ssh()
+        node.join_copy(second, self.cluster, original=self.vm)
+        self._write_inventory(self._machines)
 
     def down(self) -> None:
         """End the instance's processes, and delete all of it but the logs."""
-        self.vm.kill()
-        self.cluster.kill()
+        self._kill()
         self._repositories.kill()
         for path in self.directory.glob("*"):
             if path.is_dir():
@@ -91,38 +114,56 @@ class Lab:
             elif path.suffix != ".log":
                 path.unlink()
 
+    def _kill(self) -> None:
+        for vm in self._machines:
+            vm.kill()
+        self.cluster.kill()
+
+    def has_snapshot(self, name: str) -> bool:
+        return (self.directory / "snapshots" / _checked(name)).is_dir()
+
     def save(self, name: str) -> None:
-        """Snapshot the VM and the cluster at one instant, replacing any snapshot of that name."""
-        self.require_up()
+        """Snapshot the VMs and the cluster at one instant, replacing any snapshot of that name."""
+        vms = self.vms
         data = self.directory / "snapshots" / _checked(name)
         shutil.rmtree(data, ignore_errors=True)
         data.parent.mkdir(exist_ok=True)
-        self.vm.monitor("stop")
-        try:
-            # QEMU takes a name made of digits for a snapshot's number.
-            self.vm.monitor(f"savevm lab-{name}")
+        with contextlib.ExitStack() as stack:
+            for vm in vms:
+                stack.enter_context(vm.paused())
+            for vm in vms:
+                # QEMU takes a name made of digits for a snapshot's number.
+                vm.monitor(f"savevm lab-{name}")
             self.cluster.save(data)
-        finally:
-            self.vm.monitor("cont")
-        self.vm.set_clock()
+        shutil.copy(self.inventory, data.with_suffix(".yml"))
+        for vm in vms:
+            vm.set_clock()
         progress(f"saved {name}")
 
     def restore(self, name: str) -> None:
         self.require_up()
         data = self.directory / "snapshots" / _checked(name)
         if not data.exists():
-            known = ", ".join(sorted(path.name for path in data.parent.iterdir()))
+            known = ", ".join(sorted(path.name for path in data.parent.iterdir() if path.is_dir()))
             raise LabError(f"The lab {self.name} has no snapshot {name}, only: {known}.")
         # A new QEMU, because the old one's network would remember connections from the guest's future.
-        self.vm.kill()
-        self.cluster.kill()
+        self._kill()
+        shutil.copy(data.with_suffix(".yml"), self.inventory)
         self.cluster.load(data)
         self.cluster.start()
-        self.vm.start(f"lab-{name}")
-        self.vm.wait_for_ssh()
-        self.vm.set_clock()
-        node.reconnect(self.vm)
+        for vm in self.vms:
+            vm.start(f"lab-{name}")
+        for vm in self.vms:
+            vm.wait_for_ssh()
+            vm.set_clock()
+            node.reconnect(vm)
         progress(f"restored {name}")
+
+    def reset(self) -> None:
+        """Cut the first VM's power, and boot it. Returns when SSH answers."""
+        self.require_up()
+        progress(f"resetting {self.vm.name}")
+        self.vm.reset()
 
     def reboot(self) -> None:
         """Reboot cleanly through GRUB. Returns when SSH answers, which is before the kubelet does."""
@@ -140,38 +181,41 @@ class Lab:
         self.require_up()
         return self.vm.ssh(command)
 
-    def testinfra_host(self) -> "Host":
-        """The VM as a testinfra host, as root."""
+    def testinfra_host(self, index: int = 0) -> "Host":
+        """A VM as a testinfra host, as root."""
         from testinfra import get_host  # It imports pytest, which the command line does without.
 
-        self.require_up()
+        vm = self.vms[index]
         return get_host(
-            f"ssh://{USER}@127.0.0.1:{self.vm.ssh_port}",
+            f"ssh://{USER}@127.0.0.1:{vm.ssh_port}",
             sudo=True,
-            ssh_identity_file=str(self.vm.key),
-            ssh_extra_args=shlex.join(self.vm.ssh_options),
+            ssh_identity_file=str(vm.key),
+            ssh_extra_args=shlex.join(vm.ssh_options),
         )
 
     def require_up(self) -> None:
         if not self.inventory.exists():
             raise LabError(f"The lab {self.name} is not up. Run `python -m tests.lab --name {self.name} up`.")
 
-    def _write_inventory(self) -> None:
-        connection = {
-            "ansible_host": "127.0.0.1",
-            "ansible_port": self.vm.ssh_port,
-            "ansible_user": USER,
-            "ansible_ssh_private_key_file": str(self.vm.key),
-            # Ansible's defaults would take precedence, and testinfra reads only the common arguments.
-            "ansible_ssh_args": "",
-            "ansible_ssh_common_args": shlex.join(self.vm.ssh_options),
-        }
+    def _write_inventory(self, vms: Sequence[VM]) -> None:
         served = repositories.Repositories.at(f"http://{HOST_ADDRESS}:{REPOSITORY_PORT}")
         inventory = {
             "all": {"vars": {**served.variables, "gpunode_kubeconfig": str(self.kubeconfig)}},
-            "gpu_nodes": {"hosts": {self.vm.name: connection}},
+            "gpu_nodes": {"hosts": {vm.name: _connection(vm) for vm in vms}},
         }
         self.inventory.write_text(yaml.safe_dump(inventory, sort_keys=False))
+
+
+def _connection(vm: VM) -> dict[str, object]:
+    return {
+        "ansible_host": "127.0.0.1",
+        "ansible_port": vm.ssh_port,
+        "ansible_user": USER,
+        "ansible_ssh_private_key_file": str(vm.key),
+        # Ansible's defaults would take precedence, and testinfra reads only the common arguments.
+        "ansible_ssh_args": "",
+        "ansible_ssh_common_args": shlex.join(vm.ssh_options),
+    }
 
 
 def _checked(name: str) -> str:

@@ -1,11 +1,13 @@
 """Join a VM to the cluster, leaving the files that kubeadm would."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 
 import yaml
 
 from .cluster import Cluster
-from .host import LabError
+from .host import LabError, progress
 from .ports import port
 from .vm import GUEST_ADDRESS, HOST_ADDRESS, VM
 
@@ -17,7 +19,14 @@ def kubelet_port(vm: VM) -> int:
     return port(vm.directory, f"{vm.name}-kubelet")
 
 
-def join(vm: VM, cluster: Cluster, name: str) -> None:
+def name_of(vm: VM) -> str:
+    """Not the inventory's name, which on real clusters is rarely the Node's."""
+    return vm.name.replace("gpu", "worker-")
+
+
+def join(vm: VM, cluster: Cluster) -> None:
+    name = name_of(vm)
+    progress(f"joining {vm.name} as Node {name}")
     # The lab plays the cloud provider, which gives a Node its addresses.
     addresses = {"InternalIP": GUEST_ADDRESS, "ExternalIP": "127.0.0.1", "Hostname": name}
     node = {
@@ -62,6 +71,25 @@ def join(vm: VM, cluster: Cluster, name: str) -> None:
     except LabError:
         journal.write_text(vm.ssh("journalctl --boot"))
         raise
+
+
+@contextlib.contextmanager
+def without_credentials(vm: VM) -> Iterator[None]:
+    """For copying its disk: the copy's kubelet must not start as the original's Node."""
+    vm.ssh("mv /etc/kubernetes/kubelet.conf /run/ && sync")
+    try:
+        yield
+    finally:
+        vm.ssh("mv /run/kubelet.conf /etc/kubernetes/ && sync")
+
+
+def join_copy(vm: VM, cluster: Cluster, *, original: VM) -> None:
+    vm.ssh("cd /var/lib/kubelet && rm -rf pki pods device-plugins/kubelet_internal_checkpoint")
+    join(vm, cluster)
+    labels = json.loads(cluster.kubectl("get", "node", name_of(original), "--output=jsonpath={.metadata.labels}"))
+    added = [f"{name}={value}" for name, value in labels.items() if "kubernetes.io/" not in name]
+    if added:
+        cluster.kubectl("label", "node", name_of(vm), *added)
 
 
 def reconnect(vm: VM) -> None:

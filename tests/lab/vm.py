@@ -1,5 +1,6 @@
 """One sealed QEMU guest, and the ways in: SSH and the monitor."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -7,7 +8,7 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .cache import artefact
@@ -76,6 +77,25 @@ class VM:
             *map(str, options),
         ]
         self._command.write_text(json.dumps(command))
+
+    @property
+    def base(self) -> Path:
+        return Path(
+            json.loads(run("qemu-img", "info", "--force-share", "--output=json", self.disk))["backing-filename"]
+        )
+
+    def copy_disk_to(self, target: Path) -> None:
+        """As a power cut would leave it, and without its snapshots."""
+        with self.paused():
+            run("qemu-img", "convert", "--force-share", "-O", "qcow2", "-F", "raw", "-B", self.base, self.disk, target)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self.monitor("stop")
+        try:
+            yield
+        finally:
+            self.monitor("cont")
 
     def start(self, snapshot: str | None = None) -> None:
         self.qemu.start(*json.loads(self._command.read_text()), *(["-loadvm", snapshot] if snapshot else []))
@@ -159,6 +179,13 @@ class VM:
     def reboot(self) -> None:
         """With a new QEMU: after a reset in place, the boot loader can stall for a minute under emulation."""
         self.power_off()
+        self.start()
+        self.wait_for_ssh()
+
+    def reset(self) -> None:
+        """A power cut: the guest loses what it has not written yet."""
+        self.monitor("stop")  # has QEMU write out its own tables of the disk
+        self.kill()
         self.start()
         self.wait_for_ssh()
 

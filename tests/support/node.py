@@ -3,6 +3,7 @@
 import json
 import re
 
+from tests.lab.node import name_of
 from tests.support.ansible_runs import module, playbook
 
 # What a running node writes by itself.
@@ -19,12 +20,14 @@ BUSY = (
 
 
 class Node:
-    def __init__(self, lab):
+    def __init__(self, lab, index=0):
         self.lab = lab
-        self.host = lab.testinfra_host()
+        self.vm = lab.vms[index]
+        self.name = name_of(self.vm)
+        self.host = lab.testinfra_host(index)
 
     def sh(self, command):
-        return self.lab.ssh(command).strip()
+        return self.vm.ssh(command).strip()
 
     def bootstrap(self, *arguments, **variables):
         return playbook("gpunode.stack.bootstrap", self.lab.inventory, *arguments, **variables)
@@ -33,12 +36,12 @@ class Node:
         return playbook("gpunode.stack.validate", self.lab.inventory, *arguments, **variables)
 
     def attempt(self, name, /, *arguments, env=None, **options):
-        """Run one module."""
+        """Run one module, on this VM alone."""
         env = {"ANSIBLE_PIPELINING": "true", **(env or {})}
-        return module(name, self.lab.inventory, "--become", *arguments, env=env, **options)
+        return module(name, self.lab.inventory, "--become", f"--limit={self.vm.name}", *arguments, env=env, **options)
 
     def write(self, path, text):
-        self.lab.vm.ssh(f'mkdir -p "$(dirname {path})" && cat >{path}', stdin=text)
+        self.vm.ssh(f'mkdir -p "$(dirname {path})" && cat >{path}', stdin=text)
 
     def containerd_starts(self):
         """In this boot."""
@@ -76,7 +79,7 @@ class Node:
 
     def remove_plugin(self):
         label = "gpunode.stack/device-plugin"
-        self.lab.kubectl("label", "node", self.lab.node_name, f"{label}-")
+        self.lab.kubectl("label", "node", self.name, f"{label}-")
         self.lab.kubectl("wait", "pods", "-A", f"--selector={label}", "--for=delete", "--timeout=100s")
 
     def leave_cluster(self):
