@@ -53,7 +53,7 @@ options:
     default: 300
 notes:
   - When the set is already whole, no repository is contacted.
-  - It installs nothing while unprivileged containers have GPUs, because package scripts reload systemd.
+  - It installs nothing while a container would lose its GPUs by it. Package scripts reload systemd.
 """
 
     SOURCE = r"""

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import versions
 from ..errors import GpuNodeError
-from ..host import gpu_users, systemd
+from ..host import exposure, gpu_users, systemd
 from ..plan import Diff, Step
 from . import ownership, parts, repository, space
 from .manager import Change, Offer, Request
@@ -64,7 +64,7 @@ def plan(wanted: PackageSet, version: str, node: Node) -> Outcome:
     # Headers for a new kernel, say. Their scripts leave systemd alone, so a serving node can take them.
     is_addition = not interrupted and all(not change.before and not wanted.includes(change.name) for change in changes)
     if not is_addition:
-        _refuse_under_gpu_containers(wanted)
+        _refuse_under_gpu_containers(wanted, changes)
     packed, unpacked = node.catalogue.sizes(changes)
     needs = [space.Need(node.catalogue.downloads, packed, "downloads"), space.Need(Path("/usr"), unpacked, "packages")]
     space.require(needs)
@@ -95,20 +95,23 @@ def plan_removal(wanted: PackageSet, node: Node) -> list[Step]:
             raise GpuNodeError(
                 f"Other packages need {wanted.title}, so it was left alone. Remove them first: {', '.join(theirs)}."
             )
-        _refuse_under_gpu_containers(wanted)
         changes = [Change(name, installed[name].version, None) for name in going if name in installed]
+        _refuse_under_gpu_containers(wanted, changes)
         steps.append(Step(f"remove {wanted.title}", partial(node.database.remove, going), _diff(wanted, changes)))
     return [*steps, Step(f"remove {record}", record.unlink)]
 
 
-def _refuse_under_gpu_containers(wanted: PackageSet) -> None:
-    containers = gpu_users.confined_containers() if systemd.is_booted() else []
+def _refuse_under_gpu_containers(wanted: PackageSet, changes: Sequence[Change]) -> None:
+    # An idle container has no device open, yet it would be left with libraries that match no module.
+    replaces_libraries = wanted.name == "driver" and any(change.before for change in changes)
+    containers = gpu_users.confined_containers() if replaces_libraries and systemd.is_booted() else []
     if containers:
         raise GpuNodeError(
-            f"Containers are using this node's GPUs: {', '.join(map(gpu_users.describe, containers))}. Changing "
-            f"{wanted.title} runs package scripts that reload systemd, which can take the GPUs away from them. "
-            "Drain the node, take away any DaemonSet pods among them, which a drain leaves, then run again."
+            f"Containers are using this node's GPUs: {', '.join(map(gpu_users.describe, containers))}. They would "
+            f"keep the old libraries of {wanted.title}, and lose their GPUs. Run gpunode.stack.upgrade, or drain "
+            "the node, take away any DaemonSet pods among them, which a drain leaves, and run again."
         )
+    exposure.require_none_exposed(f"Changing {wanted.title} runs package scripts, and that")
 
 
 def _diff(wanted: PackageSet, changes: Sequence[Change]) -> Diff:

@@ -78,10 +78,8 @@
   when: nvidia_driver_reboot_required
 
 - name: Keep the GPUs initialised
-  ansible.builtin.systemd_service:
-    name: nvidia-persistenced.service
-    enabled: true
-    state: "{{ omit if nvidia_driver_reboot_required or __gpunode_image_build else 'started' }}"
+  gpunode.stack.persistence_daemon:
+    start: "{{ not (nvidia_driver_reboot_required or __gpunode_image_build) }}"
   when:
     - nvidia_driver_managed | bool
     # In check mode, the package that brings the unit is not there yet.
