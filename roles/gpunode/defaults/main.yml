@@ -9,3 +9,5 @@ gpunode_restart_batch: 25%
 gpunode_pipelining: true
 gpunode_foreign_variables: []
 gpunode_repair: false
+gpunode_report_dir: ""
+gpunode_report_filter: ""

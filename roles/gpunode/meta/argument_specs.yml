@@ -38,3 +38,10 @@ argument_specs:
         description: Have validate restore what is missing, and evict broken GPU pods that have a controller.
         type: bool
         default: false
+      gpunode_report_dir:
+        description: A directory on the controller. validate and upgrade write their report there as JSON, JUnit and HTML.
+        type: str
+      gpunode_report_filter:
+        description: A JMESPath expression on the list of nodes, which chooses those that the report shows. It does not
+          change the exit status.
+        type: str
