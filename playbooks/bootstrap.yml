@@ -65,7 +65,7 @@
     - name: Validate
       ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
       vars:
-        __k8s_gpu_stack_expect_plugin: "{{ k8s_gpu_stack_remaining | length == 0 }}"
+        __k8s_gpu_stack_expect_plugin: "{{ __k8s_gpu_stack_has_plugin }}"
         __k8s_gpu_stack_worth_probing: "{{ nvidia_driver_changed or container_toolkit_changed or k8s_gpu_stack_changed }}"
       when:
         - not __gpunode_image_build

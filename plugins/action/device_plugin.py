@@ -1,82 +1,99 @@
-"""The controller's half of device_plugin, which is all of it."""
+"""The controller's half of device_plugin. Only a static pod needs the node's."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from ..module_utils.checks.runtime import NOT_JOINED
 from ..module_utils.errors import GpuNodeError
 from ..module_utils.plan import Plan
 from ..plugin_utils.action import PlannedAction
-from ..plugin_utils.cluster import api, device_plugin, nodes
-from ..plugin_utils.cluster.manifests import PLUGIN_IMAGE, PLUGIN_LABEL, Plugin
+from ..plugin_utils.cluster import api, nodes, plugin_modes, plugin_settings
+from ..plugin_utils.cluster.manifests import PLUGIN_IMAGE, TOLERATE_ALL, Plugin
+from ..plugin_utils.cluster.plugin_modes import Site
 
 
 class ActionModule(PlannedAction):
     argument_spec: ClassVar[dict[str, Any]] = {
         **api.OPTIONS,
         "node": {"type": "dict"},
-        "mode": {"type": "str", "choices": ["daemonset", "external"], "default": "daemonset"},
+        "mode": {"type": "str", "choices": ["daemonset", "static", "external"], "default": "daemonset"},
         "pool": {"type": "str", "default": "default"},
         "namespace": {"type": "str", "default": "kube-system"},
         "image": {"type": "str", "default": PLUGIN_IMAGE},
         "runtime_class": {"type": "str", "default": "nvidia"},
         "mig_strategy": {"type": "str", "choices": ["none", "single", "mixed"], "default": "none"},
+        "time_slicing": {"type": "dict", "default": {}},
+        "time_slicing_rename": {"type": "bool", "default": False},
+        "time_slicing_limit_one": {"type": "bool", "default": False},
+        "flags": {"type": "dict", "default": {}},
+        "env": {"type": "dict", "default": {}},
+        "resources": {"type": "dict", "default": {}},
+        "pull_secrets": {"type": "list", "elements": "str", "default": []},
+        "tolerations": {"type": "list", "elements": "dict", "default": list(TOLERATE_ALL)},
+        "node_selector": {"type": "dict", "default": {}},
+        "registry_username": {"type": "str"},
+        "registry_password": {"type": "str", "no_log": True},
+        "static_pod_directory": {"type": "str"},
+        "image_build": {"type": "bool", "default": False},
     }
-    _requires_connection = False
 
     def make_plan(self, params: Mapping[str, Any]) -> Plan:
-        if not params["runtime_class"]:
-            return _without_handler(params["mode"])
-        plugin = Plugin(
-            params["pool"], params["namespace"], params["image"], params["runtime_class"], params["mig_strategy"]
-        )
-        try:
-            member = _member(params)
-        except nodes.NoClusterError as reason:
-            return Plan(facts={"deployed": False, "remaining": _remaining(str(reason), params)})
-        cluster = member.api if member else _named_cluster(params)
-        steps = device_plugin.runtime_class_steps(cluster, plugin.runtime_class)
-        if params["mode"] == "daemonset":
-            steps += device_plugin.daemon_set_steps(cluster, plugin)
-            steps += device_plugin.membership_steps(member, plugin) if member else []
-        return Plan(steps, {"deployed": True, "remaining": ""})
+        plugin, options = _plugin(params), _static_options(params)
+        site = Site(partial(self.on_node, "_static_plugin"), params["node"] or {}, planning=bool(self._task.check_mode))
+        return plugin_modes.plan(_with_cluster(site, params), params["mode"], plugin, options)
 
 
-def _without_handler(mode: str) -> Plan:
-    if mode == "daemonset":
-        raise GpuNodeError(
-            "The node's runtime has CDI but no NVIDIA handler, and this device plugin gets the driver's libraries "
-            "through one. Add the handler as the runtime task's warning shows, or run a plugin that uses CDI and set "
-            "k8s_gpu_stack_device_plugin (the module's mode) to external."
-        )
-    return Plan(facts={"deployed": False, "remaining": ""})
+def _plugin(params: Mapping[str, Any]) -> Plugin:
+    return Plugin(
+        pool=params["pool"],
+        namespace=params["namespace"],
+        image=params["image"],
+        runtime_class=params["runtime_class"],
+        mig_strategy=params["mig_strategy"],
+        settings=plugin_settings.parse(params),
+        pull_secrets=[name.strip() for name in params["pull_secrets"] if name.strip()],
+        tolerations=params["tolerations"],
+        # YAML reads an unquoted `true` as no text, and labels are text.
+        node_selector={name: plugin_settings.as_text(name, value) for name, value in params["node_selector"].items()},
+        resources=params["resources"],
+    )
 
 
-def _member(params: Mapping[str, Any]) -> nodes.Member | None:
+def _static_options(params: Mapping[str, Any]) -> dict[str, str]:
+    directory, username, password = (
+        params[name] for name in ("static_pod_directory", "registry_username", "registry_password")
+    )
+    if directory and not directory.startswith("/"):
+        raise GpuNodeError(f"static_pod_directory is {directory!r}, which could be anywhere. Give an absolute path.")
+    if bool(username) != bool(password):
+        raise GpuNodeError("A registry's login has two parts. Give both registry_username and registry_password.")
+    options = {"directory": directory, "username": username, "password": password}
+    return {name: value for name, value in options.items() if value}
+
+
+def _with_cluster(site: Site, params: Mapping[str, Any]) -> Site:
     node = params["node"]
+    if params["image_build"]:
+        return replace(site, node={**site.node, "joined": False})
     if node is None:
-        return None
+        if params["mode"] == "static":
+            raise GpuNodeError("A static pod belongs to one node. Set node to the `node` that node_info returns.")
+        if params["mode"] == "external" and not params["runtime_class"]:
+            return site
+        kubeconfig = api.named_kubeconfig(params["kubeconfig"])
+        if kubeconfig is None:
+            raise GpuNodeError("With no node to recognise the cluster by, it has to be named. Set kubeconfig, or node.")
+        return replace(site, cluster=api.Api(kubeconfig, params["context"]))
     if not {"joined", "identity"} <= node.keys():
         raise GpuNodeError("node does not say which machine this is. Give it the `node` that node_info returns.")
     if not node["joined"]:
-        raise nodes.NoClusterError(NOT_JOINED)
-    return nodes.connect(params, node["identity"])
-
-
-def _named_cluster(params: Mapping[str, Any]) -> api.Api:
-    kubeconfig = api.named_kubeconfig(params["kubeconfig"])
-    if kubeconfig is None:
-        raise GpuNodeError("With no node to recognise the cluster by, it has to be named. Set kubeconfig, or node.")
-    return api.Api(kubeconfig, params["context"])
-
-
-def _remaining(reason: str, params: Mapping[str, Any]) -> str:
-    again = "Once the node has joined, run gpunode.stack.bootstrap again with gpunode_kubeconfig set."
-    if params["mode"] == "external":
-        return f"The RuntimeClass is left to do, because {reason}. {again}"
-    return (
-        f"The device plugin and the RuntimeClass are left to do, because {reason}. {again} If the cluster has them "
-        f"already, it is enough to label the Node with {PLUGIN_LABEL}={params['pool']}."
-    )
+        return replace(site, unreachable=NOT_JOINED)
+    try:
+        member = nodes.connect(params, node["identity"])
+    except nodes.NoClusterError as reason:
+        return replace(site, unreachable=str(reason))
+    return replace(site, cluster=member.api, member=member)

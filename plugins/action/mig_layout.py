@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, ClassVar
 
 from ..module_utils.driver.mig_declaration import OPTIONS
@@ -23,16 +25,31 @@ class ActionModule(PlannedAction):
         result = self.on_node("mig_layout", **arguments)
         if "withheld" not in result:
             return self._report(result)
-        member = _with_our_plugin(params, result)
-        if self._task.check_mode:
-            result = result["withheld"]
-        else:
-            with device_plugin.taken_off(member):
-                result = self.on_node("mig_layout", **arguments)
-            if "withheld" in result:
-                raise _in_the_way(result, "it did not leave with the Node's label")
-        steps = [f"take the device plugin off Node {member.name}", *result["steps"], "put the device plugin back"]
+        with ExitStack() as paused:
+            subject = self._pause_static_pod(paused) or self._pause_daemon_set(paused, params, result)
+            result = result["withheld"] if self._task.check_mode else self.on_node("mig_layout", **arguments)
+        if "withheld" in result:
+            raise _in_the_way(result, "it stayed when this collection's own was paused")
+        steps = [f"take the device plugin off {subject}", *result["steps"], "put the device plugin back"]
         return self._report({**result, "steps": steps})
+
+    def _pause_static_pod(self, stack: ExitStack) -> str | None:
+        """The node does this by itself, so it needs no credentials."""
+        resume = partial(self.on_node, "_static_plugin", operation="resume")
+        try:
+            if not self.on_node("_static_plugin", operation="pause")["changed"]:
+                return None
+        except GpuNodeError:
+            resume()
+            raise
+        stack.callback(resume)
+        return "the node"
+
+    def _pause_daemon_set(self, stack: ExitStack, params: Mapping[str, Any], result: Mapping[str, Any]) -> str:
+        member = _with_our_plugin(params, result)
+        if not self._task.check_mode:
+            stack.enter_context(device_plugin.taken_off(member))
+        return f"Node {member.name}"
 
     def _report(self, result: Mapping[str, Any]) -> Plan:
         return Plan(facts={name: result[name] for name in _RETURNED if name != "diff" or self._task.diff})

@@ -9,9 +9,11 @@ short_description: Deploy NVIDIA's device plugin and its RuntimeClass
 version_added: 0.1.0
 author: The gpunode.stack contributors
 description:
-  - Applies a RuntimeClass and one DaemonSet for each pool, and labels the host's Node so that the DaemonSet runs there.
-  - Runs on the controller. Where the node has not joined, or there are no credentials, it changes nothing and says what
-    is left in RV(remaining).
+  - Applies a RuntimeClass, and runs the plugin as one DaemonSet for each pool, with a label on the host's Node, or as a
+    static pod. When the mode changes, the old plugin ends before the new one starts.
+  - Runs on the controller. A static pod needs root on the node and no cluster credentials. Where the node has not
+    joined, or there are no credentials, the cluster's part is named in RV(remaining).
+  - A plugin that an upgrade has paused stays paused.
 extends_documentation_fragment:
   - gpunode.stack.attributes
   - gpunode.stack.shared.cluster
@@ -22,9 +24,11 @@ options:
       - Left out, no Node is labelled, and O(kubeconfig) is required.
     type: dict
   mode:
-    description: V(external) leaves the plugin to someone else, and only makes sure of the RuntimeClass.
+    description:
+      - V(static) needs O(node). It pulls and pins the image, and ignores O(pool), O(tolerations) and O(node_selector).
+      - V(external) leaves the plugin to someone else. It makes sure of the RuntimeClass, and takes ours off the node.
     type: str
-    choices: [daemonset, external]
+    choices: [daemonset, static, external]
     default: daemonset
   pool:
     description: Nodes of one pool share a DaemonSet, and so must share these settings. The value of the Node label
@@ -32,7 +36,7 @@ options:
     type: str
     default: default
   namespace:
-    description: Where the DaemonSet goes. It must exist and allow privileged pods.
+    description: Where the plugin runs. It must exist and allow privileged pods.
     type: str
     default: kube-system
   image:
@@ -41,7 +45,7 @@ options:
     default: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
   runtime_class:
     description: The name of the RuntimeClass, and of its handler on the nodes. Empty where CDI alone gives pods their
-      GPUs, which needs O(mode=external).
+      GPUs. The plugin then hands them over as CDI devices.
     type: str
     default: nvidia
   mig_strategy:
@@ -50,6 +54,57 @@ options:
     type: str
     choices: [none, single, mixed]
     default: none
+  time_slicing:
+    description: By resource, how many pods may share each of its devices.
+    type: dict
+    default: {}
+  time_slicing_rename:
+    description: Offer shared devices as C(RESOURCE.shared).
+    type: bool
+    default: false
+  time_slicing_limit_one:
+    description: Fail a container that asks for more than one share, which would get it no more GPU time.
+    type: bool
+    default: false
+  flags:
+    description: The plugin's flags, by name and without the dashes. A list is joined with commas.
+    type: dict
+    default: {}
+  env:
+    description: More environment variables for the plugin.
+    type: dict
+    default: {}
+  resources:
+    description: The C(requests) and C(limits) of the plugin's container.
+    type: dict
+    default: {}
+  pull_secrets:
+    description: Secrets in O(namespace) that the DaemonSet pulls its image with.
+    type: list
+    elements: str
+    default: []
+  tolerations:
+    description: The DaemonSet's tolerations.
+    type: list
+    elements: dict
+    default: [{operator: Exists}]
+  node_selector:
+    description: Labels that a Node needs for the DaemonSet to run there, besides that of the pool.
+    type: dict
+    default: {}
+  registry_username:
+    description: To pull the static pod's image with.
+    type: str
+  registry_password:
+    description: To pull the static pod's image with. It is not stored on the node.
+    type: str
+  static_pod_directory:
+    description: Where a kubelet that is not running yet will read static pods. Found for kubeadm, kops, k3s and RKE2.
+    type: str
+  image_build:
+    description: The host is an image, so no cluster is looked for and only a static pod is installed or removed.
+    type: bool
+    default: false
 """
 
 EXAMPLES = r"""
@@ -61,6 +116,14 @@ EXAMPLES = r"""
   gpunode.stack.device_plugin:
     node: "{{ info.node }}"
     kubeconfig: ~/.kube/gpu-cluster
+
+- name: Run it as a static pod, and let four pods share each GPU
+  gpunode.stack.device_plugin:
+    node: "{{ info.node }}"
+    mode: static
+    time_slicing:
+      nvidia.com/gpu: 4
+  become: true
 """
 
 RETURN = r"""
@@ -77,4 +140,13 @@ remaining:
   description: What is left to do, or empty.
   returned: success
   type: str
+expected:
+  description: Whether a device plugin should now be running on the node.
+  returned: success
+  type: bool
+pool:
+  description: The DaemonSet's pool by C(name) and C(server), a digest of its C(settings), whether this run C(changes)
+    it, how many C(nodes) it had, and whether this one was a C(member).
+  returned: when the DaemonSet was applied or planned
+  type: dict
 """

@@ -78,6 +78,10 @@ node:
     record:
       description: What M(gpunode.stack.node_record) stored.
       type: dict
+    static_plugin:
+      description: Whether the device plugin is C(installed) as a static pod, and whom it is C(paused_by). C(settled)
+        is for M(gpunode.stack.device_plugin).
+      type: dict
 """
 
 from ..module_utils.checks import inventory

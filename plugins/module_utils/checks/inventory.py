@@ -7,7 +7,7 @@ from typing import Any
 
 from ..driver import fabric, mig_declaration, state
 from ..host import kubelet, pci, record, system, systemd
-from ..runtime import detection
+from ..runtime import detection, static_plugin
 from .driver import count_gpus
 
 
@@ -29,6 +29,7 @@ def describe(gpu_count: int | None) -> dict[str, Any]:
         "joined": agent.joined,
         "runtime": detection.observe(),
         "record": recorded,
+        "static_plugin": static_plugin.describe(),
     }
 
 

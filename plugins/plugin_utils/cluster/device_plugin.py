@@ -1,7 +1,8 @@
-"""Plan the device plugin: a RuntimeClass, a DaemonSet for the pool, and the label that puts a Node into it."""
+"""The device plugin in the cluster: a RuntimeClass, a DaemonSet for the pool, and a Node's place in that pool."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,10 @@ import yaml
 from ...module_utils.errors import GpuNodeError
 from ...module_utils.host import waiting
 from ...module_utils.plan import Diff, Step
-from . import manifests, pods
+from ...module_utils.runtime.static_plugin import MIG, UPGRADE
+from . import manifests, plugin_label, pods
 from .api import Api, ApiError, Object
-from .manifests import PLUGIN_LABEL, Plugin
+from .manifests import PLUGIN_LABEL, STATIC_POD, Plugin
 from .nodes import Member
 
 _RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
@@ -34,44 +36,136 @@ def runtime_class_steps(api: Api, name: str) -> list[Step]:
     return []
 
 
-def daemon_set_steps(api: Api, plugin: Plugin) -> list[Step]:
+def daemon_set_plan(api: Api, plugin: Plugin) -> tuple[list[Step], Object]:
+    """Its steps, and what the hosts of a pool have to know of each other."""
     path = f"/apis/apps/v1/namespaces/{plugin.namespace}/daemonsets/{plugin.name}"
-    return _apply_steps(api, path, manifests.daemon_set(plugin), api.get(path))
+    manifest, found = manifests.daemon_set(plugin), api.get(path)
+    if found is None:
+        _refuse_twin(api, plugin)
+    steps = _apply_steps(api, path, manifest, found)
+    return steps, {
+        "name": plugin.pool,
+        "server": api.server,
+        "settings": hashlib.sha256(to_yaml(manifest).encode()).hexdigest()[:16],
+        "changes": bool(steps),
+        "nodes": (found or {}).get("status", {}).get("desiredNumberScheduled", 0),
+    }
+
+
+def _refuse_twin(api: Api, plugin: Plugin) -> None:
+    try:
+        twins = list(api.list("/apis/apps/v1/daemonsets", field_selector=f"metadata.name={plugin.name}"))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return  # credentials for one namespace are enough for everything else
+    for namespace in {twin["metadata"]["namespace"] for twin in twins} - {plugin.namespace}:
+        raise GpuNodeError(
+            f"Pool {plugin.pool} has its DaemonSet in the namespace {namespace}, and another in {plugin.namespace} "
+            f"would put two plugins on each Node. Give the pool a new name, or delete {namespace}/{plugin.name} first."
+        )
 
 
 def membership_steps(member: Member, plugin: Plugin) -> list[Step]:
-    if member.node["metadata"].get("labels", {}).get(PLUGIN_LABEL) == plugin.pool:
+    label = plugin_label.value(member.node)
+    if label == plugin.pool:
         return []
-    for pod in plugin_pods(member):
-        if PLUGIN_LABEL not in pod["metadata"].get("labels", {}):
+    refuse_foreign(member)
+    # A plugin that ends deletes its socket, even if that is its successor's by then.
+    steps = leaving_steps(member) if label and plugin_label.pool(label) != plugin.pool else []
+    join = partial(_relabel, member, plugin.pool)
+    return [*steps, Step(f"label Node {member.name} with {PLUGIN_LABEL}={plugin.pool}", join)]
+
+
+def leaving_steps(member: Member) -> list[Step]:
+    label = plugin_label.value(member.node)
+    if label is None:
+        return []
+    return [Step(f"take Node {member.name} out of pool {plugin_label.pool(label)}", partial(_leave, member))]
+
+
+def _leave(member: Member) -> None:
+    _relabel(member, None)
+    await_exit(member)
+
+
+def _relabel(member: Member, pool: str | None) -> None:
+    def change(label: str | None) -> str | None:
+        if plugin_label.holder(label) == UPGRADE:
             raise GpuNodeError(
-                f"Pod {pod['metadata']['namespace']}/{pod['metadata']['name']} already runs a device plugin on "
-                f"{member.name}, and two would fight over the GPUs. Remove it, or keep it by setting "
-                "k8s_gpu_stack_device_plugin (the module's mode) to external."
+                f"An upgrade has just paused the device plugin on Node {member.name}, and needs it to stay away. "
+                "Run again when that has ended."
             )
-    return [Step(f"label Node {member.name} with {PLUGIN_LABEL}={plugin.pool}", partial(_label, member, plugin.pool))]
+        return pool
+
+    plugin_label.update(member, change)
 
 
-def _label(member: Member, pool: str | None) -> None:
-    patch = {"metadata": {"labels": {PLUGIN_LABEL: pool}}}
-    member.api.request("PATCH", member.path, patch, content_type="application/merge-patch+json")
+def foreign_pods(member: Member) -> list[Object]:
+    return [pod for pod in plugin_pods(member) if PLUGIN_LABEL not in pod["metadata"].get("labels", {})]
+
+
+def refuse_foreign(member: Member) -> None:
+    for pod in foreign_pods(member):
+        raise GpuNodeError(
+            f"Pod {pod['metadata']['namespace']}/{pod['metadata']['name']} already runs a device plugin on "
+            f"{member.name}, and two would fight over the GPUs. Remove it, or keep it by setting "
+            "k8s_gpu_stack_device_plugin (the module's mode) to external."
+        )
+
+
+def paused_by(node: Object) -> str | None:
+    return plugin_label.holder(plugin_label.value(node))
+
+
+def pause(member: Member, by: str, timeout: float = 180) -> bool:
+    """Keep our DaemonSet's pod off the Node until resume(by). False if the Node is in no pool."""
+
+    def change(label: str | None) -> str | None:
+        return plugin_label.paused(label, by) if label and plugin_label.holder(label) in (None, MIG) else label
+
+    if not plugin_label.update(member, change):
+        return False
+    await_exit(member, timeout)
+    return True
+
+
+def resume(member: Member, by: str) -> bool:
+    """Someone else's pause stays. False if the Node is in no pool."""
+
+    def change(label: str | None) -> str | None:
+        return plugin_label.pool(label) if plugin_label.holder(label) == by else label
+
+    return bool(plugin_label.update(member, change))
 
 
 @contextmanager
-def taken_off(member: Member, timeout: int = 180) -> Iterator[None]:
-    """The Node offers no GPU meanwhile. If this run dies, the next bootstrap puts the label back."""
-    pool = member.node["metadata"]["labels"][PLUGIN_LABEL]
-    _label(member, None)
+def taken_off(member: Member, timeout: float = 180) -> Iterator[None]:
+    """For a change of the MIG layout. If this run dies, the next bootstrap ends the pause."""
     try:
-        left = waiting.poll(lambda: plugin_pods(member), lambda found: not found, timeout=timeout)
-        if left:
-            raise GpuNodeError(
-                f"The device plugin still holds the GPUs {timeout} s after Node {member.name} lost its label: "
-                f"{pods.condition(left[0])}. See `journalctl -u kubelet` on the node, then run again."
-            )
+        pause(member, MIG, timeout)
         yield
     finally:
-        _label(member, pool)
+        resume(member, MIG)
+
+
+def daemon_set_pods(member: Member) -> list[Object]:
+    return [
+        pod for pod in member.pods() if pod["metadata"].get("labels", {}).get(PLUGIN_LABEL) not in (None, STATIC_POD)
+    ]
+
+
+def has_mirror_pod(member: Member) -> bool:
+    return any(pod["metadata"].get("labels", {}).get(PLUGIN_LABEL) == STATIC_POD for pod in member.pods())
+
+
+def await_exit(member: Member, timeout: float = 180) -> None:
+    left = waiting.poll(lambda: daemon_set_pods(member), lambda found: not found, timeout=timeout)
+    if left:
+        raise GpuNodeError(
+            f"The device plugin still holds the GPUs {timeout:g} s after it was taken off Node {member.name}: "
+            f"{pods.condition(left[0])}. See `journalctl -u kubelet` on the node, then run again."
+        )
 
 
 def plugin_pods(member: Member) -> list[Object]:
@@ -109,4 +203,8 @@ def _apply(api: Api, path: str, manifest: Object) -> None:
 def _as_yaml(manifest: Object) -> str:
     metadata = {key: value for key, value in manifest["metadata"].items() if key in ("name", "namespace", "labels")}
     shown = {key: value for key, value in manifest.items() if key != "status"} | {"metadata": metadata}
-    return yaml.safe_dump(json.loads(json.dumps(shown)))  # through JSON, to shed Ansible's string types
+    return to_yaml(shown)
+
+
+def to_yaml(manifest: Object) -> str:
+    return yaml.safe_dump(json.loads(json.dumps(manifest)))  # through JSON, to shed Ansible's string types

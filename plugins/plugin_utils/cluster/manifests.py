@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from ...module_utils.errors import GpuNodeError
+from ...module_utils.runtime import static_plugin
 from .api import Object
+from .plugin_settings import Settings
 
 PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 PLUGIN_LABEL = "gpunode.stack/device-plugin"
+STATIC_POD = "static.pod"  # its value on the static pod, which no pool can have for a name
+TOLERATE_ALL = ({"operator": "Exists"},)
 _PLUGIN_SOCKETS = "/var/lib/kubelet/device-plugins"  # fixed in the kubelet, whatever its root directory
+_DRIVER_ROOT = "/driver-root"  # where the plugin looks for the host's libraries before it asks its own linker
+# Debian reaches its libraries by absolute links through /etc/alternatives, which lead nowhere under another root. These
+# directories hold no libc, so the image keeps its own.
+_DEBIAN_LIBRARIES = [f"{_DRIVER_ROOT}/usr/lib/{machine}-linux-gnu/nvidia/current" for machine in ("x86_64", "aarch64")]
+_CDI_SPECS = "/var/run/cdi"
+_CONFIG_ANNOTATION = "gpunode.stack/config"
 _MANAGED = {"app.kubernetes.io/managed-by": "gpunode.stack"}
 _FORMAT = {"gpunode.stack/format": "1"}
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -23,10 +36,24 @@ class Plugin:
     image: str
     runtime_class: str
     mig_strategy: str = "none"
+    settings: Settings = field(default_factory=Settings)
+    pull_secrets: Sequence[str] = ()
+    tolerations: Sequence[Mapping[str, Any]] = TOLERATE_ALL  # the label alone says where it runs
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    resources: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for option in ("pool", "namespace", "runtime_class"):
-            check_name(option, getattr(self, option), 40 if option == "pool" else 63)
+        check_name("pool", self.pool, 40)
+        check_name("namespace", self.namespace)
+        if self.runtime_class:
+            check_name("runtime_class", self.runtime_class)
+        if not re.fullmatch(r"[A-Za-z0-9\[][-\w.:/@\]]*", self.image) or "//" in self.image:
+            raise GpuNodeError(
+                f"image is {self.image!r}, which no runtime can pull. Give it as REGISTRY/NAME:TAG, without https://."
+            )
+        if PLUGIN_LABEL in self.node_selector:
+            raise GpuNodeError(f"node_selector has {PLUGIN_LABEL}, which comes from the pool's name. Set pool instead.")
+        _check_resources(self.resources)
 
     @property
     def name(self) -> str:
@@ -41,6 +68,21 @@ def check_name(option: str, value: str, longest: int = 63) -> None:
         )
 
 
+def _check_resources(resources: Mapping[str, Any]) -> None:
+    """No API server sees a static pod before the kubelet does, and that would only drop it."""
+    for kind, amounts in resources.items():
+        if (
+            kind not in ("requests", "limits")
+            or not isinstance(amounts, Mapping)
+            or not amounts.keys() <= {"cpu", "memory", "ephemeral-storage"}
+            or not all(re.fullmatch(r"\d+(\.\d+)?(m|k|[MGT]|[KMGT]i)?", str(amount)) for amount in amounts.values())
+        ):
+            raise GpuNodeError(
+                f"resources has {kind}: {amounts}, with which the device plugin would not start. Give requests and "
+                "limits of cpu, memory and ephemeral-storage, as in `requests: {cpu: 50m, memory: 64Mi}`."
+            )
+
+
 def runtime_class(name: str) -> Object:
     return {
         "apiVersion": "node.k8s.io/v1",
@@ -52,39 +94,112 @@ def runtime_class(name: str) -> Object:
 
 def daemon_set(plugin: Plugin) -> Object:
     selector = {PLUGIN_LABEL: plugin.pool}
-    # Devices that the kubelet hands over itself are known to runc, and so outlive a systemd reload.
-    settings = {"PASS_DEVICE_SPECS": "true", "FAIL_ON_INIT_ERROR": "true"}
-    if plugin.mig_strategy != "none":
-        settings |= {"MIG_STRATEGY": plugin.mig_strategy, "NVIDIA_MIG_MONITOR_DEVICES": "all"}
-    container = {
-        "name": "device-plugin",
-        "image": plugin.image,
-        "env": [{"name": name, "value": value} for name, value in settings.items()],
-        "securityContext": {"privileged": True},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "device-plugins", "mountPath": _PLUGIN_SOCKETS}],
+    # From an annotation, the file changes in the same rollout as the pod, and leaves no ConfigMap behind.
+    item = {
+        "path": static_plugin.CONFIG.name,
+        "fieldRef": {"fieldPath": f"metadata.annotations['{_CONFIG_ANNOTATION}']"},
     }
     pod = {
-        "runtimeClassName": plugin.runtime_class,
-        "priorityClassName": "system-node-critical",
-        "automountServiceAccountToken": False,
-        "nodeSelector": selector,
-        "tolerations": [{"operator": "Exists"}],  # the label alone says where it runs
-        "containers": [container],
-        "volumes": [{"name": "device-plugins", "hostPath": {"path": _PLUGIN_SOCKETS, "type": "Directory"}}],
+        **_plugin_pod(plugin, {"downwardAPI": {"items": [item]}}, has_handler=bool(plugin.runtime_class)),
+        **({"runtimeClassName": plugin.runtime_class} if plugin.runtime_class else {}),
+        **_pull_secrets(plugin.pull_secrets),
+        "nodeSelector": {**plugin.node_selector, **selector},
+        "tolerations": list(plugin.tolerations),
     }
+    metadata = {"labels": {**selector, **_MANAGED}}
+    if plugin.settings.config:
+        metadata["annotations"] = {_CONFIG_ANNOTATION: plugin.settings.config}
     return {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
         "metadata": {"name": plugin.name, "namespace": plugin.namespace, "labels": _MANAGED, "annotations": _FORMAT},
+        "spec": {"selector": {"matchLabels": selector}, "template": {"metadata": metadata, "spec": pod}},
+    }
+
+
+def static_pod(plugin: Plugin) -> Object:
+    """It needs nothing of the API server, the pod network or a registry, so it starts while they are away."""
+    config = {"hostPath": {"path": str(static_plugin.CONFIG.parent), "type": "Directory"}}
+    pod = _plugin_pod(plugin, config, has_handler=False)
+    (container,) = pod["containers"]
+    container["imagePullPolicy"] = "IfNotPresent"
+    container["env"].append({"name": static_plugin.MARKER, "value": "1"})
+    # The plugin reads its config once, and the kubelet restarts it only for a change of this file.
+    digest = hashlib.sha256(plugin.settings.config.encode()).hexdigest()[:16]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": "gpunode-device-plugin",
+            "namespace": plugin.namespace,
+            "labels": {PLUGIN_LABEL: STATIC_POD, **_MANAGED},
+            "annotations": {**_FORMAT, f"{_CONFIG_ANNOTATION}-digest": digest},
+        },
         "spec": {
-            "selector": {"matchLabels": selector},
-            "template": {"metadata": {"labels": {**selector, **_MANAGED}}, "spec": pod},
+            **pod,
+            "hostNetwork": True,
+            "enableServiceLinks": False,
+            "priority": 2000001000,  # that of its class, which only the API server would look up
+            "tolerations": list(TOLERATE_ALL),
         },
     }
 
 
-def probe_pod(*, node: str, image: str, runtime_class: str, resource: str, deadline: int) -> Object:
+def _plugin_pod(plugin: Plugin, config_source: Object, *, has_handler: bool) -> Object:
+    # Devices that the kubelet hands over itself are known to runc, and so outlive a systemd reload.
+    env = {"PASS_DEVICE_SPECS": "true", "FAIL_ON_INIT_ERROR": "true"}
+    volumes: list[Object] = []
+    mounts: list[Object] = []
+
+    def mount(name: str, source: Object, path: str, **options: Any) -> None:
+        volumes.append({"name": name, **source})
+        mounts.append({"name": name, "mountPath": path, **options})
+
+    mount("device-plugins", {"hostPath": {"path": _PLUGIN_SOCKETS, "type": "Directory"}}, _PLUGIN_SOCKETS)
+    if plugin.mig_strategy != "none":
+        env["MIG_STRATEGY"] = plugin.mig_strategy
+        env |= {"NVIDIA_MIG_MONITOR_DEVICES": "all"} if has_handler else {}
+    if not has_handler:
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # the same pod whether or not NVIDIA's runtime is the default
+    if not has_handler or plugin.settings.uses_cdi:
+        # No path names a version, so a new driver needs only a restart. Propagation lets the host's unmounts through.
+        root = {"hostPath": {"path": "/", "type": "Directory"}}
+        mount("driver-root", root, _DRIVER_ROOT, readOnly=True, mountPropagation="HostToContainer")
+        env["LD_LIBRARY_PATH"] = ":".join(_DEBIAN_LIBRARIES)
+    if plugin.settings.uses_cdi:
+        mount("cdi", {"hostPath": {"path": _CDI_SPECS, "type": "DirectoryOrCreate"}}, _CDI_SPECS)
+    if plugin.settings.config:
+        mount("config", config_source, "/config", readOnly=True)
+        env["CONFIG_FILE"] = f"/config/{static_plugin.CONFIG.name}"
+    container = {
+        "name": "device-plugin",
+        "image": plugin.image,
+        **({"args": [_literal(argument) for argument in plugin.settings.args]} if plugin.settings.args else {}),
+        "env": [{"name": name, "value": _literal(value)} for name, value in {**env, **plugin.settings.env}.items()],
+        **({"resources": plugin.resources} if plugin.resources else {}),
+        "securityContext": {"privileged": True},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": mounts,
+    }
+    return {
+        "priorityClassName": "system-node-critical",
+        "automountServiceAccountToken": False,
+        "containers": [container],
+        "volumes": volumes,
+    }
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$$")  # the kubelet would expand $(NAME)
+
+
+def _pull_secrets(names: Sequence[str]) -> Object:
+    return {"imagePullSecrets": [{"name": name} for name in dict.fromkeys(names)]} if names else {}
+
+
+def probe_pod(
+    *, node: str, image: str, runtime_class: str, resource: str, deadline: int, pull_secrets: Sequence[str] = ()
+) -> Object:
     container = {
         "name": "probe",
         "image": image,
@@ -101,6 +216,7 @@ def probe_pod(*, node: str, image: str, runtime_class: str, resource: str, deadl
         "spec": {
             "nodeName": node,
             **({"runtimeClassName": runtime_class} if runtime_class else {}),
+            **_pull_secrets(pull_secrets),
             "restartPolicy": "Never",
             "activeDeadlineSeconds": deadline,  # frees the GPU even if the controller dies
             "terminationGracePeriodSeconds": 1,

@@ -4,6 +4,19 @@ k8s_gpu_stack_device_plugin: daemonset
 k8s_gpu_stack_device_plugin_image: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
 k8s_gpu_stack_device_plugin_mig_strategy: none
 k8s_gpu_stack_device_plugin_pool: default
+k8s_gpu_stack_device_plugin_registry: ""
+k8s_gpu_stack_device_plugin_registry_username: ""
+k8s_gpu_stack_device_plugin_registry_password: ""
+k8s_gpu_stack_device_plugin_pull_secrets: []
+k8s_gpu_stack_device_plugin_tolerations: [{ operator: Exists }]
+k8s_gpu_stack_device_plugin_node_selector: {}
+k8s_gpu_stack_device_plugin_time_slicing: {}
+k8s_gpu_stack_device_plugin_time_slicing_rename: false
+k8s_gpu_stack_device_plugin_time_slicing_limit_one: false
+k8s_gpu_stack_device_plugin_flags: {}
+k8s_gpu_stack_device_plugin_env: {}
+k8s_gpu_stack_device_plugin_resources: {}
+k8s_gpu_stack_device_plugin_static_pod_directory: ""
 k8s_gpu_stack_namespace: kube-system
 k8s_gpu_stack_plugin_timeout: 180
 k8s_gpu_stack_probe: true

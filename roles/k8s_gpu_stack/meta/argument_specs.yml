@@ -4,11 +4,12 @@ argument_specs:
     short_description: Keep device links, deploy the device plugin, and validate
     options: &options
       k8s_gpu_stack_device_plugin:
-        description: external leaves the plugin to someone else, and only checks it.
+        description: How the plugin runs. static is a static pod. external leaves it to someone else, and only checks it.
         type: str
         default: daemonset
         choices:
           - daemonset
+          - static
           - external
       k8s_gpu_stack_device_plugin_image:
         description: The plugin's image.
@@ -23,9 +24,60 @@ argument_specs:
           - single
           - mixed
       k8s_gpu_stack_device_plugin_pool:
-        description: Nodes of one pool share a DaemonSet, and so must share its image, MIG strategy and runtime name.
+        description: Nodes of one pool share a DaemonSet, and so must share the plugin's settings and the runtime name.
         type: str
         default: default
+      k8s_gpu_stack_device_plugin_registry:
+        description: A mirror to take the image from, such as mirror.example/nvcr. It replaces the image's own registry.
+        type: str
+      k8s_gpu_stack_device_plugin_registry_username:
+        description: To pull a static pod's image with, since it can use no pull secret.
+        type: str
+      k8s_gpu_stack_device_plugin_registry_password:
+        description: To pull a static pod's image with. It is not stored on the node.
+        type: str
+        no_log: true
+      k8s_gpu_stack_device_plugin_pull_secrets:
+        description: Secrets in the namespace that the DaemonSet pulls its image with.
+        type: list
+        elements: str
+        default: []
+      k8s_gpu_stack_device_plugin_tolerations:
+        description: The DaemonSet's tolerations.
+        type: list
+        elements: dict
+        default: [{ operator: Exists }]
+      k8s_gpu_stack_device_plugin_node_selector:
+        description: Labels that a Node needs for the DaemonSet to run there, besides that of its pool.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_time_slicing:
+        description: By resource, such as nvidia.com/gpu, how many pods may share each of its devices.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_time_slicing_rename:
+        description: Offer shared devices as RESOURCE.shared.
+        type: bool
+        default: false
+      k8s_gpu_stack_device_plugin_time_slicing_limit_one:
+        description: Fail a container that asks for more than one share, which would get it no more GPU time.
+        type: bool
+        default: false
+      k8s_gpu_stack_device_plugin_flags:
+        description: The plugin's flags, by name and without the dashes.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_env:
+        description: More environment variables for the plugin.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_resources:
+        description: The requests and limits of the plugin's container.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_static_pod_directory:
+        description: Where a kubelet that is not running yet will read static pods. Found for kubeadm, kops, k3s and RKE2.
+        type: str
       k8s_gpu_stack_namespace:
         description: Where the plugin and the probe pod run. It must allow privileged pods.
         type: str
@@ -85,6 +137,9 @@ argument_specs:
         default: /var/lib/gpunode/metrics/gpunode.prom
   preflight:
     short_description: Plan the cluster's part, and change nothing
+    options: *options
+  upgrade:
+    short_description: Roll a change of driver, toolkit, kernel or MIG layout through a node that serves a cluster
     options: *options
   validate:
     short_description: Check the node, and fail if it is not fit

@@ -14,6 +14,7 @@
   register: __k8s_gpu_stack_host
   when:
     - __k8s_gpu_stack_plan.steps | default([]) | length > 0
+    - gpunode_node.joined and not __gpunode_image_build
     - not ansible_check_mode
 
 - name: Deploy the device plugin and the RuntimeClass
@@ -21,12 +22,25 @@
     node: "{{ gpunode_node }}"
     kubeconfig: "{{ gpunode_kubeconfig | default(omit, true) }}"
     context: "{{ gpunode_context | default(omit, true) }}"
+    image_build: "{{ __gpunode_image_build }}"
     mode: "{{ k8s_gpu_stack_device_plugin }}"
-    pool: "{{ k8s_gpu_stack_device_plugin_pool }}"
     namespace: "{{ k8s_gpu_stack_namespace }}"
-    image: "{{ k8s_gpu_stack_device_plugin_image }}"
-    mig_strategy: "{{ k8s_gpu_stack_device_plugin_mig_strategy }}"
+    image: "{{ __k8s_gpu_stack_image }}"
     runtime_class: "{{ __k8s_gpu_stack_runtime_class }}"
+    pool: "{{ k8s_gpu_stack_device_plugin_pool }}"
+    mig_strategy: "{{ k8s_gpu_stack_device_plugin_mig_strategy }}"
+    registry_username: "{{ k8s_gpu_stack_device_plugin_registry_username }}"
+    registry_password: "{{ k8s_gpu_stack_device_plugin_registry_password }}"
+    pull_secrets: "{{ k8s_gpu_stack_device_plugin_pull_secrets }}"
+    tolerations: "{{ k8s_gpu_stack_device_plugin_tolerations }}"
+    node_selector: "{{ k8s_gpu_stack_device_plugin_node_selector }}"
+    time_slicing: "{{ k8s_gpu_stack_device_plugin_time_slicing }}"
+    time_slicing_rename: "{{ k8s_gpu_stack_device_plugin_time_slicing_rename }}"
+    time_slicing_limit_one: "{{ k8s_gpu_stack_device_plugin_time_slicing_limit_one }}"
+    flags: "{{ k8s_gpu_stack_device_plugin_flags }}"
+    env: "{{ k8s_gpu_stack_device_plugin_env }}"
+    resources: "{{ k8s_gpu_stack_device_plugin_resources }}"
+    static_pod_directory: "{{ k8s_gpu_stack_device_plugin_static_pod_directory }}"
   register: __k8s_gpu_stack_plugin
   when:
     - __k8s_gpu_stack_plan.steps | default([]) | length > 0
@@ -35,6 +49,7 @@
 - name: Publish what changed, and what is left
   ansible.builtin.set_fact:
     k8s_gpu_stack_changed: "{{ __k8s_gpu_stack_links is changed or __k8s_gpu_stack_plugin is changed }}"
+    __k8s_gpu_stack_has_plugin: "{{ __k8s_gpu_stack_plan.expected and __k8s_gpu_stack_host.fit | default(true) }}"
     k8s_gpu_stack_remaining: >-
       {{ __k8s_gpu_stack_plan.remaining | default('') if __k8s_gpu_stack_host.fit | default(true)
          else 'The device plugin is left to do, because the node is ' ~ __k8s_gpu_stack_host.summary }}

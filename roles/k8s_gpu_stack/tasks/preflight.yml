@@ -5,7 +5,7 @@
     toolkit: "{{ __container_toolkit_plan.version | default(omit) }}"
     containerd: "{{ __k8s_gpu_stack_runtime_version if __container_toolkit_runtime_kind | default('') == 'containerd' else omit }}"
     crio: "{{ __k8s_gpu_stack_runtime_version if __container_toolkit_runtime_kind | default('') == 'crio' else omit }}"
-    device_plugin_image: "{{ k8s_gpu_stack_device_plugin_image if k8s_gpu_stack_device_plugin == 'daemonset' else omit }}"
+    device_plugin_image: "{{ __k8s_gpu_stack_image if k8s_gpu_stack_device_plugin != 'external' else omit }}"
 
 - name: Refuse a MIG layout that the device plugin would not offer
   ansible.builtin.fail:
@@ -15,7 +15,7 @@
       mixed, or to single for one profile, for the node's whole pool.
   when:
     - not __gpunode_image_build
-    - k8s_gpu_stack_device_plugin == 'daemonset'
+    - k8s_gpu_stack_device_plugin != 'external'
     - k8s_gpu_stack_device_plugin_mig_strategy != 'mixed'
     - __k8s_gpu_stack_mig_profiles | length > (1 if k8s_gpu_stack_device_plugin_mig_strategy == 'single' else 0)
 
@@ -24,17 +24,34 @@
     node: "{{ gpunode_node }}"
     kubeconfig: "{{ gpunode_kubeconfig | default(omit, true) }}"
     context: "{{ gpunode_context | default(omit, true) }}"
+    image_build: "{{ __gpunode_image_build }}"
     mode: "{{ k8s_gpu_stack_device_plugin }}"
-    pool: "{{ k8s_gpu_stack_device_plugin_pool }}"
     namespace: "{{ k8s_gpu_stack_namespace }}"
-    image: "{{ k8s_gpu_stack_device_plugin_image }}"
-    mig_strategy: "{{ k8s_gpu_stack_device_plugin_mig_strategy }}"
+    image: "{{ __k8s_gpu_stack_image }}"
     runtime_class: "{{ __k8s_gpu_stack_runtime_class }}"
+    pool: "{{ k8s_gpu_stack_device_plugin_pool }}"
+    mig_strategy: "{{ k8s_gpu_stack_device_plugin_mig_strategy }}"
+    registry_username: "{{ k8s_gpu_stack_device_plugin_registry_username }}"
+    registry_password: "{{ k8s_gpu_stack_device_plugin_registry_password }}"
+    pull_secrets: "{{ k8s_gpu_stack_device_plugin_pull_secrets }}"
+    tolerations: "{{ k8s_gpu_stack_device_plugin_tolerations }}"
+    node_selector: "{{ k8s_gpu_stack_device_plugin_node_selector }}"
+    time_slicing: "{{ k8s_gpu_stack_device_plugin_time_slicing }}"
+    time_slicing_rename: "{{ k8s_gpu_stack_device_plugin_time_slicing_rename }}"
+    time_slicing_limit_one: "{{ k8s_gpu_stack_device_plugin_time_slicing_limit_one }}"
+    flags: "{{ k8s_gpu_stack_device_plugin_flags }}"
+    env: "{{ k8s_gpu_stack_device_plugin_env }}"
+    resources: "{{ k8s_gpu_stack_device_plugin_resources }}"
+    static_pod_directory: "{{ k8s_gpu_stack_device_plugin_static_pod_directory }}"
   check_mode: true
   diff: false
   register: __k8s_gpu_stack_plan
   changed_when: false
-  when: not __gpunode_image_build
+
+- name: Refuse to change a DaemonSet against the other hosts of its pool
+  gpunode.stack._check_pool:
+    registered: __k8s_gpu_stack_plan
+  when: __k8s_gpu_stack_plan.pool.changes | default(false)
 
 - name: Plan the gate and the watch
   ansible.builtin.import_tasks: agent_plan.yml

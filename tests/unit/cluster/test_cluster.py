@@ -86,18 +86,6 @@ def test_a_mig_strategy_only_adds_to_the_plugins_settings():
     assert ("MIG_STRATEGY", "mixed") in settings(replace(PLUGIN, mig_strategy="mixed"))
 
 
-@pytest.mark.parametrize(("stays", "cause"), [(False, "the change failed"), (True, "still holds the GPUs")])
-def test_the_plugin_is_put_back_whatever_happens(stays, cause):
-    labels, ours = [], {"namespace": "n", "name": "p", "labels": {manifests.PLUGIN_LABEL: "pool"}}
-    api = SimpleNamespace(
-        list=lambda *_, **__: [{"metadata": ours, "spec": {"containers": []}, "status": {}}] * stays,
-        request=lambda _, __, patch, **___: labels.extend(patch["metadata"]["labels"].values()),
-    )
-    with pytest.raises(GpuNodeError, match=cause), device_plugin.taken_off(nodes.Member(api, {"metadata": ours}), 0):
-        raise GpuNodeError("the change failed")
-    assert labels == [None, "pool"]
-
-
 def test_init_containers_and_sidecars_count_as_the_scheduler_counts_them():
     def container(count, **more):
         return {"resources": {"limits": {"nvidia.com/gpu": str(count)}}, **more}

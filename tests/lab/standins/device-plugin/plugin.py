@@ -2,6 +2,7 @@
 """Stands in for NVIDIA's device plugin: the kubelet's real API, and GPUs found through NVML alone."""
 
 import ctypes
+import json
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import grpc
 
 RESOURCE = "nvidia.com/gpu"
+NVML = "libnvidia-ml.so.1"
 SOCKETS = Path("/var/lib/kubelet/device-plugins")
 CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 
@@ -51,8 +53,11 @@ def repeated(message: bytes) -> Iterator[bytes]:
 
 
 def load_nvml() -> ctypes.CDLL:
+    """Like the real one: from the driver's root if the links there lead somewhere, else from the linker's path."""
+    root = os.environ.get("DRIVER_ROOT_CTR_PATH", "/driver-root")
+    candidates = (f"{root}{directory}/{NVML}" for directory in ("/usr/lib64", "/usr/lib/x86_64-linux-gnu"))
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        nvml = ctypes.CDLL(next(filter(os.path.exists, candidates), NVML))
     except OSError as error:
         raise OSError("ERROR_LIBRARY_NOT_FOUND") from error
     nvml.nvmlErrorString.restype = ctypes.c_char_p
@@ -103,6 +108,22 @@ def find_resources(nvml: ctypes.CDLL, strategy: str) -> dict[str, Devices]:
     return resources
 
 
+def time_sliced(resources: dict[str, Devices]) -> dict[str, Devices]:
+    """It reads only JSON, which is YAML too."""
+    if not os.environ.get("CONFIG_FILE"):
+        return resources
+    slicing = json.loads(Path(os.environ["CONFIG_FILE"]).read_text())["sharing"]["timeSlicing"]
+    for entry in slicing["resources"]:
+        if entry["replicas"] < 2:
+            sys.exit("unable to load config: number of replicas must be >= 2")
+        if devices := resources.pop(entry["name"], None):
+            name = entry["name"] + (".shared" if slicing.get("renameByDefault") else "")
+            resources[name] = {
+                f"{uuid}::{n}": nodes for uuid, nodes in devices.items() for n in range(entry["replicas"])
+            }
+    return resources
+
+
 def socket_of(resource: str) -> Path:
     return SOCKETS / f"nvidia-{resource.partition('/')[2]}.sock"
 
@@ -118,7 +139,8 @@ def start_server(socket: Path, gpus: Devices) -> grpc.Server:
         response = b""
         for container in repeated(request):
             uuids = [uuid.decode() for uuid in repeated(container)]
-            grant = field(1, field(1, "NVIDIA_VISIBLE_DEVICES") + field(2, ",".join(uuids)))
+            visible = dict.fromkeys(uuid.partition("::")[0] for uuid in uuids)
+            grant = field(1, field(1, "NVIDIA_VISIBLE_DEVICES") + field(2, ",".join(visible)))
             if flag("PASS_DEVICE_SPECS", "false"):
                 nodes = dict.fromkeys(node for uuid in uuids for node in gpus[uuid])
                 for path in [*filter(os.path.exists, CONTROL_DEVICES), *nodes]:
@@ -158,6 +180,8 @@ def stop(_signal: int, _frame: object) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, stop)
+    if sys.argv[1:]:  # we give every flag that the real one has as a variable
+        sys.exit(f"flag provided but not defined: {sys.argv[1]}")
     resources, strategy = {}, os.environ.get("MIG_STRATEGY", "none")
     if strategy not in {"none", "single", "mixed"}:
         sys.exit(f"unknown MIG strategy: {strategy}")
@@ -167,6 +191,7 @@ def main() -> None:
         log(f"Failed to initialize NVML: {error}.")
         if flag("FAIL_ON_INIT_ERROR", "true"):
             sys.exit(1)
+    resources = time_sliced(resources)
     while not resources:
         log("No devices found. Waiting indefinitely.")
         signal.pause()

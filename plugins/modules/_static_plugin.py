@@ -1,0 +1,106 @@
+"""The node's half of device_plugin."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _static_plugin
+short_description: Private helper of the device_plugin module
+description:
+  - Keeps the static pod and its image for M(gpunode.stack.device_plugin). Use that. This interface changes without
+    notice.
+author: The gpunode.stack contributors
+options:
+  operation:
+    description: V(plan) changes nothing, and returns the steps of V(image) and V(pod).
+    type: str
+    required: true
+  manifest:
+    description: The pod. Left out, the pod and the pin of its image go.
+    type: str
+  config:
+    description: The plugin's config file.
+    type: str
+  image:
+    description: The image to pull and pin.
+    type: str
+  directory:
+    description: Where the kubelet reads static pods.
+    type: str
+  replaces_another:
+    description: The controller takes the node's present plugin away first.
+    type: bool
+  username:
+    description: For the registry.
+    type: str
+  password:
+    description: For the registry.
+    type: str
+"""
+
+EXAMPLES = r"""
+# Not for use in playbooks.
+"""
+
+RETURN = r"""
+"""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from ..module_utils.module import Params, run_module
+from ..module_utils.plan import Plan, Step
+from ..module_utils.runtime import images, plugin_image, static_plugin, static_pods
+
+
+def _image(params: Params) -> Plan:
+    login = images.Login(params["username"], params["password"] or "") if params["username"] else None
+    return plugin_image.plan(params["image"], login)
+
+
+def _pod(params: Params) -> Plan:
+    if not params["manifest"]:
+        return static_plugin.removal_plan()
+    path = static_pods.directory(params["directory"]) / static_plugin.MANIFEST
+    wanted = static_plugin.State(path, params["manifest"], params["image"])
+    return static_plugin.install_plan(wanted, params["config"], replaces_another=params["replaces_another"])
+
+
+def _pause_for_mig(_: Params) -> Plan:
+    pause = Step("pause the static device plugin", partial(static_plugin.pause, static_plugin.MIG))
+    return Plan([pause] if static_plugin.is_installed() else [])
+
+
+def _resume_after_mig(_: Params) -> Plan:
+    return Plan([Step("resume the static device plugin", partial(static_plugin.resume, static_plugin.MIG))])
+
+
+def _plan(params: Params) -> Plan:
+    parts = {"pod": _pod(params), "image": _image(params)}
+    return Plan(facts={name: {**plan.result(), "notes": plan.warnings} for name, plan in parts.items()})
+
+
+OPERATIONS = {"plan": _plan, "image": _image, "pod": _pod, "pause": _pause_for_mig, "resume": _resume_after_mig}
+ARGUMENTS: dict[str, Any] = {
+    "operation": {"type": "str", "required": True, "choices": list(OPERATIONS)},
+    "manifest": {"type": "str"},
+    "config": {"type": "str", "default": ""},
+    "image": {"type": "str"},
+    "directory": {"type": "str"},
+    "replaces_another": {"type": "bool", "default": False},
+    "username": {"type": "str"},
+    "password": {"type": "str", "no_log": True},
+}
+
+
+def make_plan(params: Params, _: ExitStack) -> Plan:
+    plan = OPERATIONS[params["operation"]](params)
+    return Plan(plan.steps, plan.facts)  # the controller has shown the warnings with the plan
+
+
+def main() -> None:
+    run_module(ARGUMENTS, make_plan)
+
+
+if __name__ == "__main__":
+    main()
