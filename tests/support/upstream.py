@@ -15,6 +15,10 @@ def nvidia_ctk():
     return _program("GPUNODE_TEST_NVIDIA_CTK", "nvidia-ctk")
 
 
+def device_plugin():
+    return _program("GPUNODE_TEST_DEVICE_PLUGIN", "nvidia-device-plugin")
+
+
 def _program(variable, name):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} does not name a real {name}")

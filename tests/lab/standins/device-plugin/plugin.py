@@ -154,6 +154,9 @@ def start_server(socket: Path, gpus: Devices) -> grpc.Server:
         "Allocate": grpc.unary_unary_rpc_method_handler(allocate),
     }
     server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)])
+    while socket.is_dir():  # the real one stays up too, and tries again every 30 s
+        log(f"Failed to start plugin: listen unix {socket}: bind: address already in use")
+        time.sleep(3)
     socket.unlink(missing_ok=True)
     server.add_insecure_port(f"unix://{socket}")
     server.start()
@@ -173,7 +176,7 @@ def register(resource: str) -> bool:
 
 
 def stop(_signal: int, _frame: object) -> None:
-    for socket in SOCKETS.glob("nvidia-*.sock"):
+    for socket in filter(Path.is_socket, SOCKETS.glob("nvidia-*.sock")):
         socket.unlink(missing_ok=True)
     os._exit(0)  # A plain exit would wait for the threads that serve the kubelet.
 
@@ -199,9 +202,9 @@ def main() -> None:
         servers = [start_server(socket_of(resource), devices) for resource, devices in resources.items()]
         # A kubelet that starts deletes every plugin's socket.
         for resource in resources:
-            while socket_of(resource).exists() and not register(resource):
+            while socket_of(resource).is_socket() and not register(resource):
                 time.sleep(0.5)
-        while all(socket_of(resource).exists() for resource in resources):
+        while all(socket_of(resource).is_socket() for resource in resources):
             time.sleep(0.5)
         for server in servers:
             server.stop(0).wait()
