@@ -1,4 +1,13 @@
 ---
+- name: Reach the hosts
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: Start the report
+      ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report_start }
+      vars: { __gpunode_playbook: validate }
+
 - name: Check GPU nodes from the PCI bus up to a pod
   hosts: "{{ gpunode_hosts | default('all') }}"
   gather_facts: false
@@ -6,9 +15,27 @@
   vars:
     ansible_pipelining: "{{ gpunode_pipelining | default(true) }}"
   tasks:
-    - name: Look at the node
-      ansible.builtin.import_role: { name: gpunode.stack.gpunode }
+    - name: Pass over a host that has stopped
+      ansible.builtin.meta: end_host
+      when: __gpunode_stopped | default(false) is truthy
 
-    - name: Validate
-      ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
-      when: __gpunode_selected
+    - name: Check the node
+      block:
+        - name: Look at the node
+          ansible.builtin.import_role: { name: gpunode.stack.gpunode }
+
+        - name: Validate
+          ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
+          when: __gpunode_selected
+      rescue:
+        - name: Keep the failure for the report
+          ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report_failure }
+
+- name: Report
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: Report
+      ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report }
+      vars: { __gpunode_playbook: validate }

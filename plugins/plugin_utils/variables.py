@@ -24,6 +24,8 @@ _PUBLISHED = (
     "nvidia_driver_changed",
     "nvidia_driver_reboot_required",
 )
+# The report's summary, which AWX hands to a workflow's next job as a variable.
+_ARTIFACTS = "gpunode_result_"
 
 
 def declared() -> dict[str, list[str]]:
@@ -39,6 +41,8 @@ def review(names: Iterable[str], roles: dict[str, list[str]], ignore: Collection
     known = {name: role for role, options in roles.items() for name in options}
     errors, warnings = [], []
     for name in sorted(set(names) - {*known, *_PUBLISHED, *ignore}):
+        if name.startswith(_ARTIFACTS):
+            continue
         role = next((role for role in roles if name.startswith(f"{role}_")), None)
         if role:
             # Compared whole, any two names would look alike for their long prefix.

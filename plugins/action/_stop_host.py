@@ -1,0 +1,19 @@
+"""The controller's half of _stop_host, which is all of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ..plugin_utils.report.text import printable
+
+
+class ActionModule(ActionBase):
+    _requires_connection = False
+
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        _, params = self.validate_argument_spec({"msg": {"type": "str"}, "unreachable": {"type": "bool"}})
+        fate = "unreachable" if params["unreachable"] else "failed"
+        return {fate: True, "changed": False, "msg": printable(params["msg"] or "")}

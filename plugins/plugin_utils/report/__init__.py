@@ -1,0 +1,5 @@
+"""Reports: one node's findings as a table, and a whole run's in four formats."""
+
+from .node import is_fit, summary, table
+
+__all__ = ["is_fit", "summary", "table"]

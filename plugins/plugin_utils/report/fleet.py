@@ -1,0 +1,129 @@
+"""A run's hosts, counted and grouped. Every format is written from this."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from .hosts import PARTS, STATES, Cause, Host
+
+FORMAT = 1
+LOOKS = ("unfit", "failed", "unreachable", "warning", "pending", "unchecked", "fit", "skipped")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    playbook: str
+    everyone: Sequence[Host]  # the counts are always of these, so that a filter cannot hide that something is wrong
+    shown: Sequence[Host]
+    time: str
+    filter: str = ""
+    check_mode: bool = False
+    finished: bool = True
+    job: str = ""
+
+    @property
+    def is_plan(self) -> bool:
+        return self.playbook == "upgrade" and self.check_mode
+
+    @property
+    def title(self) -> str:
+        return "upgrade plan" if self.is_plan else self.playbook
+
+    @property
+    def name(self) -> str:
+        """Of the files and the artifact. Each slice of an AWX job is a job of its own, so none overwrites another."""
+        return re.sub(r"\W", "_", f"{self.title} {self.job}".strip(), flags=re.ASCII)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        found = Counter(host.state for host in self.everyone)
+        return {state: found[state] for state in STATES}
+
+    @cached_property
+    def outcomes(self) -> dict[str, int]:
+        return dict(Counter(host.upgrade.outcome for host in self.everyone if host.upgrade.outcome).most_common())
+
+    @property
+    def ok(self) -> bool:
+        return self.finished and not any(self.counts[state] for state in ("unfit", "failed", "unreachable"))
+
+    @cached_property
+    def worst_first(self) -> list[Host]:
+        return sorted(self.shown, key=lambda host: LOOKS.index(host.look))
+
+    @cached_property
+    def causes(self) -> dict[Cause, list[str]]:
+        return _by_cause(self.shown)
+
+    @cached_property
+    def versions(self) -> dict[str, dict[str, list[str]]]:
+        return _by_version(self.shown)
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "playbook": self.playbook,
+            "check_mode": self.check_mode,
+            "finished": self.finished,
+            "ok": self.ok,
+            "time": self.time,
+            "job": self.job,
+            "filter": self.filter,
+            "counts": self.counts,
+            "outcomes": self.outcomes,
+            "causes": [{**asdict(cause), "hosts": names} for cause, names in self.causes.items()],
+            "versions": self.versions,
+            "nodes": [asdict(host) for host in self.shown],
+        }
+
+    def artifact(self) -> dict[str, Any]:
+        """AWX hands this to the next job as a variable, so it holds nothing from a node that could be a template."""
+        causes = defaultdict(list)
+        for cause, names in _by_cause(self.everyone).items():
+            causes[_inert(cause.id)] += names
+        return {
+            "format": FORMAT,
+            "finished": self.finished,
+            "ok": self.ok,
+            "counts": self.counts,
+            "outcomes": {_inert(outcome): count for outcome, count in self.outcomes.items()},
+            "causes": {check: list(dict.fromkeys(names)) for check, names in causes.items()},
+            "versions": {
+                part: {_inert(version): len(names) for version, names in versions.items()}
+                for part, versions in _by_version(self.everyone).items()
+            },
+        }
+
+
+def in_natural_order(names: Sequence[str]) -> list[str]:
+    """gpu2 comes before gpu10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+
+def _by_cause(hosts: Sequence[Host]) -> dict[Cause, list[str]]:
+    groups = defaultdict(list)
+    for host in hosts:
+        for cause in host.causes:
+            groups[cause].append(host.host)
+    return dict(sorted(groups.items(), key=lambda group: (LOOKS.index(group[0].severity), -len(group[1]))))
+
+
+def _by_version(hosts: Sequence[Host]) -> dict[str, dict[str, list[str]]]:
+    parts = {}
+    for part in PARTS:
+        groups = defaultdict(list)
+        for host in hosts:
+            if host.versions[part] and host.state != "skipped":
+                groups[host.versions[part]].append(host.host)
+        if groups:
+            parts[part] = dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+    return parts
+
+
+def _inert(text: str) -> str:
+    return re.sub(r"[^\w .+~:()/-]", "?", text, flags=re.ASCII)[:100]

@@ -1,0 +1,58 @@
+"""The fleet as one HTML page that loads nothing. It can be read without its script, which only filters."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from . import terminal
+from .fleet import LOOKS, Fleet
+from .text import clipped, counted, printable
+
+_HERE = Path(__file__).parent
+_LONGEST = 4000  # characters of any one text; the JSON has the rest
+
+
+def render(fleet: Fleet) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
+    )
+    style, script, template = ((_HERE / f"page.{kind}").read_text("utf-8") for kind in ("css", "js", "html.j2"))
+    looks = Counter(host.look for host in fleet.shown)
+    return environment.from_string(template).render(
+        fleet=fleet,
+        headline=terminal.headline(fleet),
+        looks={look: looks[look] for look in LOOKS if looks[look]},
+        numbers={host.host: number for number, host in enumerate(fleet.shown)},
+        groups=_groups(fleet),
+        changes=terminal.changes,
+        counted=counted,
+        style=Markup(style),
+        script=Markup(script),
+        # A second line of defence: the browser runs these two and nothing else.
+        policy=f"default-src 'none'; base-uri 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
+    )
+
+
+def _groups(fleet: Fleet) -> dict[str, list[str]]:
+    """For each host, the `data-show` of every button that keeps it in the table."""
+    groups = {host.host: [host.look] for host in fleet.shown}
+    members = {"c": fleet.causes.values(), **{part: versions.values() for part, versions in fleet.versions.items()}}
+    for prefix, lists in members.items():
+        for number, names in enumerate(lists):
+            for name in names:
+                groups[name].append(f"{prefix}{number}")
+    return groups
+
+
+def _as_text(value: object) -> object:
+    return clipped(printable(value), _LONGEST) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _hash(source: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"

@@ -1,0 +1,85 @@
+"""The fleet as lines of text. Their number does not grow with the fleet."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+from .fleet import Fleet
+from .hosts import Host
+from .text import clipped, counted, one_line
+
+_WIDTH = 110
+_MOST_HOSTS, _MOST_CAUSES, _MOST_NAMES = 20, 10, 5
+
+
+def headline(fleet: Fleet) -> str:
+    counts = ", ".join(f"{count:,} {state}" for state, count in fleet.counts.items() if count)
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in fleet.outcomes.items())
+    return one_line(
+        f"{fleet.title} on {counted(len(fleet.everyone), 'host')}: {'; '.join(filter(None, (outcomes, counts)))}"
+    )
+
+
+def lines(fleet: Fleet) -> list[str]:
+    heading = [headline(fleet)]
+    if fleet.filter:
+        heading.append(one_line(f"The filter {fleet.filter} leaves {len(fleet.shown):,} of them."))
+    sections = filter(None, (_hosts(fleet), _causes(fleet), _versions(fleet)))
+    return [*heading, *(line for section in sections for line in ("", *section))]
+
+
+def changes(host: Host) -> str:
+    steps = (f"{part} {change['from'] or 'none'} -> {change['to']}" for part, change in host.upgrade.changes.items())
+    return ", ".join(steps)
+
+
+def _hosts(fleet: Fleet) -> list[str]:
+    hosts = fleet.worst_first[:_MOST_HOSTS]
+    columns = {
+        "HOST": [host.host for host in hosts],
+        "STATE": [host.state for host in hosts],
+        "GPUS": [str(host.gpus or "") for host in hosts],
+        "DRIVER": [host.versions["driver"] for host in hosts],
+        "UPGRADE": [host.upgrade.outcome for host in hosts],
+        "BY": [host.upgrade.method for host in hosts],
+        "CHANGE": [changes(host) for host in hosts],
+        "CAUSE": [", ".join(dict.fromkeys(cause.id for cause in host.causes)) for host in hosts],
+    }
+    filled = [
+        [title, *(clipped(one_line(cell), 64) for cell in cells)] for title, cells in columns.items() if any(cells)
+    ]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in filled]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + _more(fleet.shown, _MOST_HOSTS, "host")
+
+
+def _causes(fleet: Fleet) -> list[str]:
+    found = []
+    for cause, names in list(fleet.causes.items())[:_MOST_CAUSES]:
+        found += _wrapped(f"{len(names):,} {cause.severity}, {cause.id}: {cause.cause}", "")
+        found += _wrapped(f"on: {_some(names)}", "    ")
+        found += _wrapped(f"fix: {cause.fix}", "    ") if cause.fix else []
+    return found + _more(list(fleet.causes), _MOST_CAUSES, "cause")
+
+
+def _versions(fleet: Fleet) -> list[str]:
+    found = []
+    for part, versions in fleet.versions.items():
+        shares = [f"{version} on {len(names):,}" for version, names in versions.items()]
+        found += _wrapped(f"{part}: {_some(shares)}", "")
+    return found
+
+
+def _some(items: Sequence[str]) -> str:
+    rest = f" and {len(items) - _MOST_NAMES:,} more" if len(items) > _MOST_NAMES else ""
+    return ", ".join(items[:_MOST_NAMES]) + rest
+
+
+def _more(items: Sequence[object], most: int, noun: str) -> list[str]:
+    return [f"... and {counted(len(items) - most, f'more {noun}')}"] if len(items) > most else []
+
+
+def _wrapped(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        one_line(text), _WIDTH, initial_indent=indent, subsequent_indent=" " * 8, break_on_hyphens=False, max_lines=4
+    )

@@ -1,0 +1,16 @@
+---
+- name: Write the report
+  ansible.builtin.import_tasks: report_write.yml
+  vars:
+    __gpunode_finished: true
+
+- name: Show the fleet
+  ansible.builtin.debug:
+    msg: "{{ __gpunode_report.table }}"
+  run_once: true # noqa: run-once[task] (the plays that import this are linear)
+
+- name: Fail the hosts that stopped
+  gpunode.stack._stop_host:
+    msg: "{{ __gpunode_stopped.msg }}"
+    unreachable: "{{ __gpunode_stopped.unreachable | default(false) }}"
+  when: __gpunode_stopped is truthy
