@@ -14,6 +14,5 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, params = self.validate_argument_spec({"msg": {"type": "str"}, "unreachable": {"type": "bool"}})
-        fate = "unreachable" if params["unreachable"] else "failed"
-        return {fate: True, "changed": False, "msg": printable(params["msg"] or "")}
+        fate = "unreachable" if self._task.args.get("unreachable") else "failed"
+        return {fate: True, "changed": False, "msg": printable(str(self._task.args.get("msg")))}

@@ -83,7 +83,7 @@ class Fleet:
 
     def artifact(self) -> dict[str, Any]:
         """AWX hands this to the next job as a variable, so it holds nothing from a node that could be a template."""
-        causes = defaultdict(list)
+        causes: dict[str, list[str]] = defaultdict(list)
         for cause, names in _by_cause(self.everyone).items():
             causes[_inert(cause.id)] += names
         return {

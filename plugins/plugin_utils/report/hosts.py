@@ -42,12 +42,14 @@ class Cause:
 @dataclass(frozen=True)
 class Upgrade:
     outcome: str = ""
+    node: str = ""
     changes: dict[str, dict[str, str]] = field(default_factory=dict)
     method: str = ""
     message: str = ""
     pods: list[str] = field(default_factory=list)
     blockers: list[str] = field(default_factory=list)
     seconds: float | None = None
+    phases: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ def _versions(facts: Mapping[str, Any], node: Mapping[str, Any]) -> dict[str, st
 def _upgrade(result: Mapping[str, Any]) -> Upgrade:
     return Upgrade(
         outcome=str(result.get("outcome") or ""),
+        node=str(result.get("node") or ""),
         changes={
             str(part): {end: str(change.get(end) or "") for end in ("from", "to")}
             for part, change in (result.get("changes") or {}).items()
@@ -147,4 +150,5 @@ def _upgrade(result: Mapping[str, Any]) -> Upgrade:
         pods=[str(pod) for pod in result.get("pods") or ()],
         blockers=[str(blocker) for blocker in result.get("blockers") or ()],
         seconds=None if result.get("seconds") in (None, "") else float(result["seconds"]),
+        phases=[{"name": str(name), "seconds": float(taken)} for name, taken in (result.get("phases") or {}).items()],
     )

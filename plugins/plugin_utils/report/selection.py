@@ -13,7 +13,7 @@ from .hosts import FINDING_FIELDS, PARTS, Cause, Host, Upgrade
 from .text import one_line
 
 _FIELDS = {field.name for kind in (Host, Cause, Upgrade) for field in fields(kind)}
-_FIELDS |= {*PARTS, *FINDING_FIELDS, "mig", "from", "to"}
+_FIELDS |= {*PARTS, *FINDING_FIELDS, "mig", "options", "from", "to", "name"}
 _EXAMPLE = "An example: [?state!='fit']"
 
 
@@ -26,7 +26,7 @@ def select(expression: str, hosts: Sequence[Host]) -> list[Host]:
     names = [item.get("host") if isinstance(item, dict) else item for item in found] if isinstance(found, list) else []
     if not isinstance(found, list) or not all(isinstance(name, str) and name in by_name for name in names):
         raise GpuNodeError(f"The report's filter {expression} gives something other than a list of nodes. {_EXAMPLE}")
-    return [by_name[name] for name in dict.fromkeys(names)]
+    return [by_name[str(name)] for name in dict.fromkeys(names)]
 
 
 def _search(expression: str, nodes: list[dict[str, Any]]) -> Any:
