@@ -58,7 +58,8 @@ class Ctr:
 
     def unpinned(self, image: Image | None) -> set[str]:
         """Each name is a record of its own, and older releases heed only the one that they load first."""
-        return set(image.names if image else ()) - self.labelled(_PINNED)
+        records = self.run("list", "--quiet").split()  # an imported image may have none for its id
+        return set(image.names if image else ()).intersection(records) - self.labelled(_PINNED)
 
 
 def for_containerd(ctr: Ctr, reference: str | None, login: Login | None) -> Plan:

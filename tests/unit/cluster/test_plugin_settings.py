@@ -1,0 +1,114 @@
+import json
+
+import pytest
+import yaml
+
+from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import manifests, plugin_pools
+from tests.support.plugin_options import plugin
+
+# Any difference from this restarts the plugin on every node of whoever upgrades the collection.
+RELEASED = """
+metadata:
+  labels: {app.kubernetes.io/managed-by: gpunode.stack, gpunode.stack/device-plugin: default}
+spec:
+  automountServiceAccountToken: false
+  containers:
+    - name: device-plugin
+      image: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
+      env: [{name: PASS_DEVICE_SPECS, value: "true"}, {name: FAIL_ON_INIT_ERROR, value: "true"}%s]
+      securityContext: {privileged: true}
+      terminationMessagePolicy: FallbackToLogsOnError
+      volumeMounts: [{name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}]
+  nodeSelector: {gpunode.stack/device-plugin: default}
+  priorityClassName: system-node-critical
+  runtimeClassName: nvidia
+  tolerations: [{operator: Exists}]
+  volumes: [{name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}]
+"""
+MIXED = ", {name: MIG_STRATEGY, value: mixed}, {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}"
+
+
+@pytest.mark.parametrize(("strategy", "more"), [("none", ""), ("mixed", MIXED)])
+def test_without_new_options_the_daemon_set_is_the_released_one(strategy, more):
+    assert manifests.daemon_set(plugin(mig_strategy=strategy))["spec"]["template"] == yaml.safe_load(RELEASED % more)
+
+
+def test_the_static_pod_refers_to_nothing_in_the_cluster_and_restarts_for_a_new_config():
+    pod = manifests.static_pod(plugin(pull_secrets=["login"], time_slicing={"gpu": 2}, node_selector={"a": "b"}))
+    assert not {"runtimeClassName", "imagePullSecrets", "nodeSelector", "serviceAccountName"} & pod["spec"].keys()
+    assert all("hostPath" in volume for volume in pod["spec"]["volumes"])
+    assert pod["spec"]["hostNetwork"]
+    assert pod != manifests.static_pod(plugin(time_slicing={"gpu": 3}))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"flags": {"device-id-stratgy": "index"}}, "Did you mean device-id-strategy"),
+        ({"flags": {"--gds-enabled=true": ""}}, "no name for a flag"),
+        ({"flags": {"gds-enabled": None}}, "Give a value"),
+        ({"flags": {"mig-strategy": "mixed"}}, "mig_strategy"),
+        ({"env": {"MIG_STRATEGY": "mixed"}}, "mig_strategy"),
+        ({"env": {"A B": 1}}, "no name for a variable"),
+        ({"flags": {"gds-enabled": True}, "env": {"GDS_ENABLED": "no"}}, "given twice"),
+        ({"flags": {"device-list-strategy": "envvar"}, "runtime_class": ""}, "pods would get no driver"),
+        ({"time_slicing": {"replicas": 4}}, "none of the device plugin's resources"),
+        ({"time_slicing": {"mig-1g.10gb": 2}, "mig_strategy": "single"}, "every device is nvidia.com/gpu"),
+        ({"time_slicing": {"gpu": 2, "nvidia.com/gpu": 3}}, "twice"),
+        *(({"time_slicing": {"gpu": count}}, "from 1 to") for count in (0, -1, 2.5, "many", True, None)),
+        ({"image": "https://mirror/plugin:1"}, "without https://"),
+        ({"image": ""}, "no runtime can pull"),
+        ({"node_selector": {manifests.PLUGIN_LABEL: "other"}}, "Set pool instead"),
+        ({"resources": {"cpu": "1"}}, "Give requests and limits"),
+        ({"resources": {"limits": {"memory": "1GB"}}}, "would not start"),
+        ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "would not start"),
+    ],
+)
+def test_what_would_break_the_plugin_or_be_ignored_is_refused(options, cause):
+    with pytest.raises(GpuNodeError, match=cause):
+        plugin(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [
+        ({}, False),
+        ({"flags": {"pass-device-specs": "false"}}, True),
+        ({"env": {"PASS_DEVICE_SPECS": "0"}}, True),
+        ({"flags": {"pass-device-specs": False, "device-list-strategy": "envvar, cdi-cri"}}, False),
+    ],
+)
+def test_settings_that_cost_pods_their_gpus_at_a_reload_get_a_warning(options, warned):
+    assert any("daemon-reload" in warning for warning in plugin(**options).settings.warnings) == warned
+
+
+def test_a_newer_plugins_flag_is_passed_on_as_plain_text():
+    shaped = plugin(flags={"motto": "$(HOME) x"}, env={"NOTE": "$(PATH)"})
+    (container,) = manifests.static_pod(shaped)["spec"]["containers"]
+    assert container["args"] == ["--motto=$$(HOME) x"]
+    assert {"name": "NOTE", "value": "$$(PATH)"} in container["env"]
+    assert "has no flag motto" in shaped.settings.warnings[0]
+
+
+def test_a_mig_profile_is_shared_by_its_resources_name():
+    config = json.loads(plugin(time_slicing={"mig-1g.10gb+me": "2", "gpu": 1}, mig_strategy="mixed").settings.config)
+    assert config["sharing"]["timeSlicing"]["resources"] == [{"name": "nvidia.com/mig-1g.10gb.me", "replicas": 2}]
+
+
+def pool(settings, name="default", server="one", nodes=0, member=False):
+    return {"name": name, "server": server, "settings": settings, "nodes": nodes, "member": member}
+
+
+def test_only_hosts_of_the_same_pool_and_cluster_have_to_agree():
+    pools = {"a": pool("x"), "b": pool("x"), "mig": pool("y", name="mig"), "far": pool("y", server="two")}
+    assert plugin_pools.review("a", pools) == []
+    with pytest.raises(GpuNodeError, match="a has other device plugin settings than c,"):
+        plugin_pools.review("a", {**pools, "c": pool("y")})
+
+
+def test_a_pool_is_changed_by_its_members_and_not_by_a_newcomer():
+    with pytest.raises(GpuNodeError, match="would join pool default"):
+        plugin_pools.review("new", {"new": pool("x", nodes=3)})
+    pools = {"new": pool("x", nodes=3), "old": pool("x", nodes=3, member=True)}
+    assert "2 Nodes outside of this run" in plugin_pools.review("new", pools)[0]
