@@ -145,7 +145,9 @@ def await_pinned(ctr, reference, wanted):
 def test_an_image_is_pulled_with_a_login_and_pinned_until_another_takes_its_place(ctr, repository):
     first, second = f"{repository}:v1", f"{repository}:v2@{digest(blobs_of('v2')[0])}"
     for login in (None, images.Login("robot", "mistaken")):
-        with pytest.raises(GpuNodeError, match=r"could not pull.*(401|authorization failed).*registry_username") as refusal:
+        with pytest.raises(
+            GpuNodeError, match=r"could not pull.*(401|authorization failed).*registry_username"
+        ) as refusal:
             converge(ctr, first, login)
         assert "mistaken" not in str(refusal.value)
 
