@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,22 @@ def connect(params: Mapping[str, Any], identity: Mapping[str, Any]) -> Member:
         if named or params["context"]:
             raise
         raise NoClusterError(f"{NO_CREDENTIALS} that work for this node ({kubeconfig}: {error})") from None
+
+
+def path_of(name: str) -> str:
+    if len(name) > 253 or not re.fullmatch(r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?", name):
+        raise GpuNodeError(f"{name!r} cannot be the name of a Node. Give one that `kubectl get nodes` shows.")
+    return f"/api/v1/nodes/{name}"
+
+
+def named(api: Api, name: str) -> Member:
+    node = api.get(path_of(name))
+    if node is None:
+        raise GpuNodeError(
+            f"There is no Node {name} at {api.server}. Check the kubeconfig and its context, and give the name "
+            "that `kubectl get nodes` shows, which need not be the inventory's."
+        )
+    return Member(api, node)
 
 
 def find(api: Api, identity: Mapping[str, Any]) -> Object:

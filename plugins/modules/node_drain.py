@@ -1,0 +1,157 @@
+#!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_drain
+short_description: Cordon, drain and uncordon a Kubernetes Node
+version_added: 0.3.0
+author: The gpunode.stack contributors
+description:
+  - Cordons a Node, evicts its pods by the rules of C(kubectl drain --ignore-daemonsets), and waits until they are gone.
+    It never deletes a pod past its disruption budget, and it lifts only a cordon of its own.
+  - A bare pod, local data or a missing permission fails it before the cordon. At its deadline it fails, and names each
+    pod that is left and why.
+  - Check mode forecasts which pods would go, and returns what would block in RV(blockers) without failing.
+  - Runs on the controller, so it works from C(localhost) and for a node that is down.
+extends_documentation_fragment:
+  - gpunode.stack.attributes
+  - gpunode.stack.credentials
+options:
+  name:
+    description: The Node's name. Give this or O(node).
+    type: str
+  node:
+    description: The C(node) that M(gpunode.stack.node_info) returns. Its Node is found by boot id or system UUID.
+    type: dict
+  state:
+    description: V(uncordoned) lifts a cordon only if O(owner) set it, and the Node has no annotation
+      C(gpunode.stack/keep-cordoned).
+    type: str
+    choices: [drained, cordoned, uncordoned]
+    default: drained
+  owner:
+    description: In whose name to cordon and uncordon. V(upgrade) is the upgrade playbook's.
+    type: str
+    choices: [drain, upgrade]
+    default: drain
+  timeout:
+    description: Seconds for the pods to go, counted after O(wait_for). Also how long an API server may be away.
+    type: int
+    default: 300
+  pods:
+    description: V(gpu) evicts only pods that can have a GPU open. Those have an C(nvidia.com/) resource in any
+      container, a DRA claim on NVIDIA's driver, C(NVIDIA_VISIBLE_DEVICES), an NVIDIA RuntimeClass, a CDI annotation or
+      a GPU device from the host, or are privileged.
+    type: str
+    choices: [all, gpu]
+    default: all
+  force:
+    description: Also evict pods that no controller would start again.
+    type: bool
+    default: false
+  delete_emptydir_data:
+    description: Also evict pods that have an C(emptyDir) volume, whose data is lost. One for C(/dev/shm) counts.
+    type: bool
+    default: false
+  grace_period:
+    description: Seconds that each pod gets to end, in place of its own setting. With V(0) the API server forgets a pod
+      at once, while its processes may still run.
+    type: int
+  skip_terminating_after:
+    description: Stop waiting for a pod this many seconds after its grace period ended. For a Node that is down.
+    type: int
+  wait_for:
+    description: Label selectors. Pods that match any of them are left to finish, after the cordon and before the first
+      eviction. They are never evicted while they run.
+    type: list
+    elements: str
+    default: []
+  wait_timeout:
+    description: Seconds for the pods of O(wait_for) to finish.
+    type: int
+    default: 3600
+  concurrency:
+    description: How many eviction requests may be under way at once, up to 64.
+    type: int
+    default: 16
+  uncordon_on_failure:
+    description: When the drain fails, lift the cordon if this very task set it.
+    type: bool
+    default: true
+"""
+
+EXAMPLES = r"""
+- name: Drain a Node
+  gpunode.stack.node_drain:
+    name: worker-1
+    state: drained
+    kubeconfig: ~/.kube/gpu-cluster
+    timeout: 600
+
+- name: Free its GPUs, letting training jobs finish first
+  gpunode.stack.node_drain:
+    name: worker-1
+    pods: gpu
+    delete_emptydir_data: true
+    wait_for:
+      - workload=training
+    wait_timeout: 14400
+
+- name: Put it back into service
+  gpunode.stack.node_drain:
+    name: worker-1
+    state: uncordoned
+"""
+
+RETURN = r"""
+steps:
+  description: What was done, or in check mode would be.
+  returned: success
+  type: list
+  elements: str
+name:
+  description: The Node's name.
+  returned: once the Node is found
+  type: str
+cordoned:
+  description: Whether the Node is cordoned afterwards.
+  returned: once the Node is found
+  type: bool
+cordoned_by:
+  description: Whose cordon that is. V(drain), V(upgrade), V(gate), V(other), or empty.
+  returned: once the Node is found
+  type: str
+drainable:
+  description: Whether the drain succeeded, or in check mode nothing is in its way.
+  returned: O(state=drained)
+  type: bool
+pods:
+  description: The pods that went, or would go, as C(namespace/name).
+  returned: always
+  type: list
+  elements: str
+waited_for:
+  description: The pods that O(wait_for) chose.
+  returned: always
+  type: list
+  elements: str
+left:
+  description: Pods that a drain leaves, such as a DaemonSet's. Each has C(pod), C(uid), C(reason), C(daemon_set) and
+    C(gpu), which says whether it can have a GPU open.
+  returned: always
+  type: list
+  elements: dict
+blockers:
+  description: What is in the way. Each has C(pod), C(reason) and C(kind), which is V(budget), V(bare_pod),
+    V(local_data), V(permission), V(refused), V(terminating), V(running) or V(returns).
+  returned: always
+  type: list
+  elements: dict
+notes:
+  description: In check mode, the disruption budgets that would let their pods go only a few at a time.
+  returned: always
+  type: list
+  elements: str
+"""
