@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ..driver import state
+from dataclasses import replace
+
+from ..driver import state, xid
 from ..driver.kernel_modules import RIVALS
 from ..driver.loading import PERSISTENCED, REQUIRED
 from ..errors import GpuNodeError
@@ -29,7 +31,12 @@ def count_gpus(bus: Bus, expected: int | None) -> Finding:
 
 
 def gpus_present(node: Node) -> Finding:
-    return count_gpus(node.bus, node.expected.gpu_count)
+    finding = count_gpus(node.bus, node.expected.gpu_count)
+    if finding.status == "ok":
+        return finding
+    # Only the log knows the address of a GPU that is gone.
+    lost = [event.line for event in xid.outstanding(node.kernel_log_if_any) if event.code == xid.OFF_THE_BUS]
+    return replace(finding, evidence="; ".join([finding.evidence, *lost]))
 
 
 def module_loaded(node: Node) -> Finding:
@@ -46,6 +53,8 @@ def module_loaded(node: Node) -> Finding:
     cause = f"the {missing[0]} kernel module is not loaded"
     if node.on_disk is None:
         return fail(f"kernel {node.kernel} has no nvidia module", cause=f"{cause}, nor built", fix=RUN_BOOTSTRAP)
+    if node.refusal:
+        return fail(node.refusal.evidence, cause=f"{cause}: {node.refusal.cause}", fix=node.refusal.fix)
     return fail(
         f"{node.on_disk} is built for kernel {node.kernel}",
         cause=cause,

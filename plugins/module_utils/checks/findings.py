@@ -22,7 +22,7 @@ class Finding:
 
     @property
     def could_not_run(self) -> bool:
-        """It failed, but says nothing about the node."""
+        """It says nothing about the node."""
         return self.cause == _COULD_NOT_RUN
 
 
@@ -47,6 +47,7 @@ class Check(Generic[Subject]):
     id: str
     look: Callable[[Subject], Finding]
     needs: tuple[str, ...] = ()
+    optional: bool = False  # a node can be fit although this could not run
 
 
 def run(checks: Iterable[Check[Subject]], subject: Subject, earlier: Sequence[Finding] = ()) -> list[Finding]:
@@ -65,4 +66,5 @@ def _run_one(check: Check[Subject], subject: Subject, findings: dict[str, Findin
     try:
         return check.look(subject)
     except (GpuNodeError, OSError) as error:
-        return fail(str(error), cause=_COULD_NOT_RUN, fix="Remove what stopped it, then validate again.")
+        report = warn if check.optional else fail
+        return report(str(error), cause=_COULD_NOT_RUN, fix="Remove what stopped it, then validate again.")

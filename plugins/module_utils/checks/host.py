@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import driver, fabric, mig, next_boot, runtime
+from . import cdi, cuda, driver, fabric, mig, next_boot, runtime, xid
 from .findings import Check
 from .node import Node
 
@@ -11,19 +11,20 @@ CHECKS: tuple[Check[Node], ...] = (
     # nvidia-smi loads the module if it can, so it must not run before these two have passed.
     Check("driver.loaded", driver.module_loaded, ("gpu.present",)),
     Check("driver.versions", driver.versions_agree, ("driver.loaded",)),
-    Check("driver.responds", driver.driver_responds, ("driver.versions",)),
+    # Before driver.responds, because it says why nvidia-smi fails.
+    Check("driver.xid", xid.no_fatal_xid, ("driver.versions",), optional=True),
+    Check("driver.responds", driver.driver_responds, ("driver.xid",)),
     Check("driver.persistence", driver.persistence, ("driver.responds",)),
     Check("driver.fabric", fabric.fabric_ready, ("driver.responds",)),
     Check("driver.mig", mig.layout_in_place, ("driver.responds",)),
     Check("driver.devices", driver.device_files, ("driver.responds",)),
+    # libcuda makes a missing device file itself, and fails for each of these reasons without saying which.
+    Check("driver.cuda", cuda.cuda_starts, ("driver.fabric", "driver.mig", "driver.devices"), optional=True),
+    Check("driver.cdi", cdi.specs_current, ("driver.cuda",)),
     Check("driver.next_boot", next_boot.ready_for_next_boot, ("driver.versions",)),
     Check("runtime.live", runtime.runtime_live),
     Check("runtime.cgroups", runtime.cgroup_drivers, ("runtime.live",)),
-    Check(
-        "plugin.registered",
-        runtime.plugin_registered,
-        ("driver.devices", "driver.fabric", "driver.mig", "runtime.cgroups"),
-    ),
+    Check("plugin.registered", runtime.plugin_registered, ("driver.cdi", "runtime.cgroups")),
 )
 
 # What decides whether GPU work may start. It runs before the kubelet, and k3s has its container runtime inside that.
@@ -31,9 +32,12 @@ _AT_THE_GATE = (
     "gpu.present",
     "driver.loaded",
     "driver.versions",
+    "driver.xid",
     "driver.responds",
     "driver.fabric",
     "driver.mig",
     "driver.devices",
+    "driver.cuda",
+    "driver.cdi",
 )
 GATE_CHECKS = tuple(check for check in CHECKS if check.id in _AT_THE_GATE)

@@ -80,9 +80,14 @@ def usable_devices(gpus: Sequence[Gpu]) -> int:
     return sum(gpu.mig_devices if gpu.mig else 1 for gpu in gpus)
 
 
+def distinct(offered: Collection[str]) -> set[str]:
+    """A time-sliced device is offered as UUID::0, UUID::1 and so on."""
+    return {device.partition("::")[0] for device in offered}
+
+
 def judge_offer(offered: Collection[str], gpus: Sequence[Gpu], existing: Collection[str]) -> Finding | None:
     """What is wrong with a plugin's devices, whatever their number. `existing` are the UUIDs of the node's."""
-    uuids = {device.partition("::")[0] for device in offered}  # a shared device is UUID::0, UUID::1 and so on
+    uuids = distinct(offered)
     whole = [gpu.address for gpu in gpus if gpu.mig and gpu.uuid in uuids]
     if whole:
         return fail(

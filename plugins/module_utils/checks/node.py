@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from ..driver import boot_unit, devices, fabric, mig_declaration, mig_state, next_boot, smi, state
+from ..driver import boot_unit, cdi, cuda, devices, fabric, mig_declaration, mig_state, next_boot, refusal, smi, state
 from ..driver.smi_report import Gpu
-from ..host import commands, kernels, kubelet, pci, systemd
+from ..errors import GpuNodeError
+from ..host import commands, kernel_log, kernels, kubelet, pci, secure_boot, systemd
+from ..host.files import read_text
 from ..runtime import cri, crio_api, daemon, pod_resources
 
 T = TypeVar("T")
+_TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Expected:
     persistenced: bool = False
     device_plugin: bool = True
     timeout: float = 0  # how long the fabric, MIG and the device plugin may each take
+    fail_on_broken_pods: bool = False
 
 
 class Node:
@@ -48,6 +53,25 @@ class Node:
     @cached_property
     def on_disk(self) -> state.Module | None:
         return state.on_disk(self.kernel)
+
+    @cached_property
+    def kernel_log(self) -> list[str]:
+        return kernel_log.messages()
+
+    @property
+    def kernel_log_if_any(self) -> list[str]:
+        """For a check that it only adds evidence to."""
+        try:
+            return self.kernel_log
+        except GpuNodeError:
+            return []
+
+    @cached_property
+    def refusal(self) -> next_boot.Problem | None:
+        enforced = secure_boot.is_enabled()
+        file = state.module_file(self.kernel) if enforced and not self.loaded else None
+        distrust = next_boot.distrust(file) if file else ""
+        return refusal.explain(self.kernel_log_if_any, enforces_signatures=enforced, distrust=distrust)
 
     @cached_property
     def upcoming_kernels(self) -> list[next_boot.Kernel]:
@@ -96,6 +120,20 @@ class Node:
     @cached_property
     def devices(self) -> devices.Devices:
         return devices.observe()
+
+    @cached_property
+    def cuda(self) -> cuda.Outcome:
+        return cuda.initialise()
+
+    def cdi_specs(self) -> cdi.Observed:
+        gpus = self.working_gpus
+        return cdi.compare(self.uuids if any(gpu.mig for gpu in gpus) else [gpu.uuid for gpu in gpus])
+
+    @cached_property
+    def relies_on_cdi(self) -> bool:
+        """Otherwise the toolkit looks at the driver anew for each container."""
+        in_cdi_mode = re.search(r"""(?m)^\s*mode\s*=\s*["']cdi["']""", read_text(_TOOLKIT_CONFIG))
+        return bool(in_cdi_mode) or not self.expected.runtime_handler
 
     @cached_property
     def kubelet(self) -> kubelet.Kubelet:

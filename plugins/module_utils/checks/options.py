@@ -12,6 +12,7 @@ HOST_OPTIONS: dict[str, Any] = {
     "runtime_handler": {"type": "str"},
     "device_plugin": {"type": "bool", "default": True},
     "timeout": {"type": "int", "default": 120},
+    "fail_on_broken_pods": {"type": "bool", "default": False},
 }
 
 
@@ -24,4 +25,5 @@ def expected(params: Mapping[str, Any], described: Mapping[str, Any]) -> Expecte
         persistenced=recorded.get("persistenced", False),
         device_plugin=params["device_plugin"],
         timeout=params["timeout"],
+        fail_on_broken_pods=params.get("fail_on_broken_pods", False),
     )

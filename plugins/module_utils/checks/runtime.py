@@ -11,6 +11,7 @@ from .findings import Finding, fail, ok, skipped, warn
 from .node import Node
 
 NOT_JOINED = "the node has not joined a cluster"
+KUBELET_DOWN = "the kubelet does not answer"
 
 
 def runtime_live(node: Node) -> Finding:
@@ -77,16 +78,17 @@ def plugin_registered(node: Node) -> Finding:
         try:
             devices = node.offered_gpus()
         except GpuNodeError as error:
-            return fail(str(error), cause="the kubelet does not answer", fix="See `journalctl -u kubelet`.")
+            return fail(str(error), cause=KUBELET_DOWN, fix="See `journalctl -u kubelet`.")
         ids, offered = [device for listed in devices.values() for device in listed], pod_resources.counts(devices)
         existing = node.uuids if any(device.startswith("MIG-") for device in ids) else ()
         wrong = mig.judge_offer(ids, gpus, existing)
         if wrong:
             return wrong
-        if len(ids) >= wanted:
+        if len(mig.distinct(ids)) >= wanted:
             return ok(f"the kubelet has {describe_resources(offered)}")
+        shared = f" that share {len(mig.distinct(ids))}" if len(mig.distinct(ids)) < len(ids) else ""
         return fail(
-            f"after {node.expected.timeout:g} s the kubelet has {describe_resources(offered)}, "
+            f"after {node.expected.timeout:g} s the kubelet has {describe_resources(offered)}{shared}, "
             f"for {wanted} {'GPUs and MIG devices' if has_mig else 'GPUs'}",
             cause="the device plugin offers too few GPUs" if offered else "the device plugin is not registered",
             fix=fix,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +41,12 @@ class Observed:
 
 
 def observe() -> Observed:
-    specs, uuids = cdi_files.find(), _uuids()
+    return compare(_uuids())
+
+
+def compare(uuids: Collection[str] | None) -> Observed:
+    """The specs, against the GPUs and MIG devices that exist now."""
+    specs = cdi_files.find()
     stale = None if uuids is None else {spec.path: cdi_files.why_stale(spec, uuids) for spec in specs}
     return Observed(UNIT.observe(), specs, stale, _TOOLKITS_UNIT.exists())
 

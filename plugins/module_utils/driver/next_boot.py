@@ -30,12 +30,13 @@ def observe() -> list[Kernel]:
     found = []
     for release in kernels.upcoming():
         file = state.module_file(release)
-        rejection = _rejection(file) if file and secure_boot.is_enabled() else ""
+        rejection = distrust(file) if file and secure_boot.is_enabled() else ""
         found.append(Kernel(release, kernels.has_headers(release), file.module if file else None, rejection))
     return found
 
 
-def _rejection(file: state.ModuleFile) -> str:
+def distrust(file: state.ModuleFile) -> str:
+    """What to do about a signature that Secure Boot is known not to accept."""
     pair = signing.dkms_pair()
     if file.signer is None:
         return "It is not signed. Give nvidia_driver_signing_key and its certificate, and run gpunode.stack.bootstrap."

@@ -27,6 +27,8 @@ class Gpu:
     fabric_status: str = ""
     pids: tuple[str, ...] = ()  # of the processes that compute or draw on it
     persistent: bool | None = None
+    recovery_action: str = ""  # "None" for a sound GPU
+    reset_required: bool | None = None  # what older drivers have instead
 
 
 def address(bus_id: str) -> str:
@@ -84,7 +86,15 @@ def _gpu(gpu: Element, driver: str) -> Gpu:
         fabric_status=_value(gpu, "fabric/status"),
         pids=tuple((pid.text or "").strip() for pid in gpu.findall("processes//pid")),
         persistent=_MODES.get(_value(gpu, "persistence_mode")),
+        recovery_action=_recovery_action(gpu),
+        reset_required={"Yes": True, "No": False}.get(_value(gpu, "gpu_reset_status/reset_required")),
     )
+
+
+def _recovery_action(gpu: Element) -> str:
+    action = _value(gpu, "gpu_recovery_action")
+    # In place of a value, nvidia-smi can print why it has none.
+    return action if re.match(r"None|Re(set|boot|cover)|Drain|\[?GPU requires reset", action) else ""
 
 
 def _value(parent: Element, path: str) -> str:
