@@ -19,6 +19,7 @@ class ActionModule(PlannedAction):
         **HOST_OPTIONS,
         **api.OPTIONS,
         "probe": {"type": "bool", "default": True},
+        "probe_required": {"type": "bool", "default": False},
         "probe_image": {"type": "str", "default": manifests.PLUGIN_IMAGE},
         "probe_timeout": {"type": "int", "default": 300},
         "namespace": {"type": "str", "default": "kube-system"},
@@ -35,6 +36,7 @@ class ActionModule(PlannedAction):
                 "fit": report.is_fit(findings),
                 "summary": report.summary(findings),
                 "table": report.table(findings),
+                "versions": seen["versions"],
                 "findings": [asdict(finding) for finding in findings],
             }
         )

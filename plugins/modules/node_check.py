@@ -34,6 +34,18 @@ options:
     description: Run a pod that opens a GPU, and delete it. Never in check mode, or when every GPU is allocated.
     type: bool
     default: true
+  probe_required:
+    description:
+      - Wait O(timeout) for a free GPU, and fail where the probe would be skipped. The probe runs on a cordoned Node too.
+      - Has no effect in check mode, or with O(probe=false).
+    type: bool
+    default: false
+    version_added: 0.2.0
+  fail_on_broken_pods:
+    description: Fail, and not only warn, for pods that have lost their GPUs or died of C(UnexpectedAdmissionError).
+    type: bool
+    default: false
+    version_added: 0.2.0
   probe_image:
     description: The probe's image. Any with glibc will do, since the runtime brings C(nvidia-smi).
     type: str
@@ -69,6 +81,11 @@ table:
   returned: success
   type: list
   elements: str
+versions:
+  description: Of the C(driver), C(toolkit), C(kernel), C(runtime) and C(os), as far as the node has them.
+  returned: success
+  type: dict
+  version_added: 0.2.0
 findings:
   description: Each check's C(id), C(status) (V(ok), V(warn), V(fail) or V(skipped)), C(evidence), C(cause) and C(fix).
   returned: success
@@ -79,7 +96,7 @@ findings:
 from contextlib import ExitStack
 from dataclasses import asdict
 
-from ..module_utils.checks import findings, host, inventory, options
+from ..module_utils.checks import findings, host, installed, inventory, options
 from ..module_utils.checks.node import Node
 from ..module_utils.module import Params, run_module
 from ..module_utils.plan import Plan
@@ -92,7 +109,8 @@ def make_plan(params: Params, _: ExitStack) -> Plan:
     node = Node(expected)
     found = [asdict(finding) for finding in findings.run(host.CHECKS, node)]
     facts = {"findings": found, "node": described, "runtime_handler": expected.runtime_handler}
-    return Plan(facts={**facts, "offered": pod_resources.counts(node.offered)})
+    versions = installed.versions(expected.runtime)
+    return Plan(facts={**facts, "offered": pod_resources.counts(node.offered), "versions": versions})
 
 
 def main() -> None:

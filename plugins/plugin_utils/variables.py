@@ -21,6 +21,7 @@ _PUBLISHED = (
     "k8s_gpu_stack_findings",
     "k8s_gpu_stack_fit",
     "k8s_gpu_stack_remaining",
+    "k8s_gpu_stack_versions",
     "nvidia_driver_changed",
     "nvidia_driver_reboot_required",
 )

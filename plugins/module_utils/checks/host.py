@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import cdi, cuda, driver, fabric, mig, next_boot, runtime, xid
+from . import cdi, cuda, driver, fabric, mig, next_boot, pods, runtime, xid
 from .findings import Check
 from .node import Node
 
@@ -25,6 +25,8 @@ CHECKS: tuple[Check[Node], ...] = (
     Check("runtime.live", runtime.runtime_live),
     Check("runtime.cgroups", runtime.cgroup_drivers, ("runtime.live",)),
     Check("plugin.registered", runtime.plugin_registered, ("driver.cdi", "runtime.cgroups")),
+    Check("pods.devices", pods.devices_kept, ("driver.responds",), optional=True),
+    Check("pods.reload", pods.safe_from_reloads, ("driver.responds",), optional=True),
 )
 
 # What decides whether GPU work may start. It runs before the kubelet, and k3s has its container runtime inside that.

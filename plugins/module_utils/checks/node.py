@@ -12,8 +12,9 @@ from typing import TypeVar
 from ..driver import boot_unit, cdi, cuda, devices, fabric, mig_declaration, mig_state, next_boot, refusal, smi, state
 from ..driver.smi_report import Gpu
 from ..errors import GpuNodeError
-from ..host import commands, kernel_log, kernels, kubelet, pci, secure_boot, systemd
+from ..host import commands, exposure, kernel_log, kernels, kubelet, pci, secure_boot, systemd
 from ..host.files import read_text
+from ..host.processes import Process
 from ..runtime import cri, crio_api, daemon, pod_resources
 
 T = TypeVar("T")
@@ -145,6 +146,14 @@ class Node:
             return crio_api.live_config(self.kubelet.runtime_socket or crio_api.DEFAULT_SOCKET)
         running = daemon.for_kubernetes()  # k3s has its kubelet inside, and a socket of its own
         return cri.live_config(self.kubelet.runtime_socket or (running and running.socket) or cri.DEFAULT_SOCKET)
+
+    @cached_property
+    def lost_containers(self) -> list[Process]:
+        return exposure.lost()
+
+    @cached_property
+    def exposed_containers(self) -> list[Process]:
+        return exposure.exposed()
 
     def is_active(self, unit: str) -> bool:
         return systemd.is_active(unit)

@@ -14,6 +14,7 @@ HOST_OPTIONS: dict[str, Any] = {
     "timeout": {"type": "int", "default": 120},
     "fail_on_broken_pods": {"type": "bool", "default": False},
 }
+REPAIR_OPTIONS: dict[str, Any] = {"timeout": HOST_OPTIONS["timeout"]}
 
 
 def expected(params: Mapping[str, Any], described: Mapping[str, Any]) -> Expected:

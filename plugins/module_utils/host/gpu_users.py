@@ -12,10 +12,16 @@ from .processes import Process
 
 def describe(process: Process) -> str:
     cgroups = process.cgroups()
-    pod = re.search(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})", cgroups)
+    pod = pod_uid(process)
     unit = re.search(r"/([^/\n]+\.(?:service|scope))$", cgroups, re.MULTILINE)
-    owner = f", pod {pod_name(pod[1].replace('_', '-'))}" if pod else f", {unit[1]}" if unit else ""
+    owner = f", pod {pod_name(pod)}" if pod else f", {unit[1]}" if unit else ""
     return f"{process.name} (pid {process.pid}{owner})"
+
+
+def pod_uid(process: Process) -> str:
+    """A static pod's is a hash, without hyphens."""
+    found = re.search(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})", process.cgroups())
+    return found[1].replace("_", "-") if found else ""
 
 
 def pod_name(uid: str, logs: Path = Path("/var/log/pods")) -> str:

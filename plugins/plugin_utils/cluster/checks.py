@@ -8,14 +8,19 @@ from functools import cached_property
 from typing import Any
 
 from ...module_utils.checks import findings
-from ...module_utils.checks.findings import Check, Finding, fail, ok, skipped
-from ...module_utils.checks.runtime import NOT_JOINED, describe_resources
+from ...module_utils.checks.findings import Check, Finding, fail, listing, ok, skipped, warn
+from ...module_utils.checks.runtime import KUBELET_DOWN, NOT_JOINED, describe_resources
 from ...module_utils.errors import GpuNodeError
 from ...module_utils.host import waiting
 from ...module_utils.runtime.pod_resources import GPU_RESOURCE_PREFIX
-from . import device_plugin, manifests, nodes, pods
-from .api import Object
+from . import broken_pods, device_plugin, manifests, nodes, permissions, pods
+from .api import ApiError, Object, connect
 from .nodes import Member, NoClusterError
+from .permissions import Permission
+
+_ACCESS = "cluster.access"
+_ALL_ALLOCATED = "every GPU is allocated"
+_LIST_PODS = Permission("list", "pods")
 
 
 @dataclass
@@ -24,6 +29,7 @@ class Subject:
     host: Mapping[str, Any]  # as node_info describes it
     runtime_class: str
     offered: Mapping[str, int]  # by the device plugin to the kubelet, which the host's checks have found right
+    denial: Finding | None = None  # the permissions that a check was found to lack
 
     @cached_property
     def member(self) -> Member:
@@ -46,7 +52,9 @@ def judge_ready(node: Object, boot_id: str) -> Finding:
     fix = "See `journalctl -u kubelet` on the node."
     if status["nodeInfo"]["bootID"] != boot_id:
         return fail(
-            f"Node {name} has an earlier boot id", cause="the kubelet has not reported since this boot", fix=fix
+            f"Node {name} has an earlier boot id, so its Ready={ready.get('status', 'Unknown')} predates this boot",
+            cause="the kubelet has not reported since this boot",
+            fix=f"{fix} Check that it can reach the API server.",
         )
     if ready.get("status") != "True":
         return fail(
@@ -65,13 +73,13 @@ def allocatable(node: Object) -> dict[str, int]:
 def judge_allocatable(node: Object, offered: Mapping[str, int]) -> Finding:
     """By resource: after a change of the MIG layout, the Node shows the old ones for a while."""
     counts = allocatable(node)
-    if all(counts.get(name, 0) >= count for name, count in offered.items()):
-        return ok(describe_resources(counts))
-    return fail(
-        f"{describe_resources(counts)}, while the kubelet has {describe_resources(dict(offered))}",
-        cause="the scheduler is offered too few GPUs",
-        fix="See `journalctl -u kubelet` on the node, and the log of the device plugin's pod.",
-    )
+    evidence = f"{describe_resources(counts)}, while the kubelet has {describe_resources(dict(offered))}"
+    fix = "See `journalctl -u kubelet` on the node, and the log of the device plugin's pod."
+    if any(counts.get(name, 0) < count for name, count in offered.items()):
+        return fail(evidence, cause="the scheduler is offered too few GPUs", fix=fix)
+    if any(counts.get(name, 0) > count for name, count in offered.items()):
+        return warn(evidence, cause="the scheduler is offered too many GPUs, so the kubelet may reject pods", fix=fix)
+    return ok(describe_resources(counts))
 
 
 def _node_ready(subject: Subject) -> Finding:
@@ -102,9 +110,10 @@ def _probe(subject: Subject) -> Finding:
     params, member = subject.params, subject.member
     if not params["probe"]:
         return skipped("no probe pod in this run")
-    resource = _free_resource(member, subject.offered)
+    patience = params["timeout"] if params["probe_required"] else 0
+    resource = waiting.poll(lambda: _free_resource(member, subject.offered), bool, timeout=patience, interval=2)
     if resource is None:
-        return skipped("every GPU is allocated")
+        return skipped(_ALL_ALLOCATED)
     manifest = manifests.probe_pod(
         node=member.name,
         image=params["probe_image"],
@@ -130,7 +139,7 @@ def judge_probe(pod: Object, timeout: int) -> Finding:
     if status.get("phase") == "Succeeded":
         return ok("a pod that asked for one GPU ran `nvidia-smi -L`")
     if status.get("reason", "").startswith(f"OutOf{GPU_RESOURCE_PREFIX}"):
-        return skipped("every GPU is allocated")  # another pod took the last one first
+        return skipped(_ALL_ALLOCATED)  # another pod took the last one first
     if _has_ended(pod):
         fix = "The evidence has the kubelet's reason. The probe image needs glibc, as nvidia-smi does."
         return fail(pods.condition(pod), cause="a pod could not open its GPU", fix=fix)
@@ -138,27 +147,122 @@ def judge_probe(pod: Object, timeout: int) -> Finding:
     return fail(pods.condition(pod), cause=f"the probe pod did not finish in {timeout} s", fix=fix)
 
 
+def _no_rejected_pods(subject: Subject) -> Finding:
+    try:
+        dead = broken_pods.rejected(subject.member)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return skipped(f"needs the permission to {_LIST_PODS}")
+    if not dead:
+        return ok("no GPU pod has died of UnexpectedAdmissionError")
+    return (fail if subject.params["fail_on_broken_pods"] else warn)(
+        listing(pods.label(pod) + (" (no controller)" if pods.why_not_replaced(pod) else "") for pod in dead),
+        cause="GPU pods died of UnexpectedAdmissionError: the kubelet had no healthy GPU for them, as after a reset",
+        fix="Validating with gpunode_repair=true clears those that have a controller. Delete the others and create "
+        "them again. Drain before a reboot, and see k8s_gpu_stack_survive_reset.",
+    )
+
+
+def _minding_access(look: Callable[[Subject], Finding]) -> Callable[[Subject], Finding]:
+    """Permissions are reviewed only after a refusal, so one that this run does without cannot fail it."""
+
+    def guarded(subject: Subject) -> Finding:
+        try:
+            return look(subject)
+        except ApiError as error:
+            # An admission rule or a quota refuses with 403 too.
+            lacking = _lacking(subject) if error.status == 403 else []
+            if not lacking:
+                raise
+            subject.denial = fail(
+                str(error),
+                cause=f"the cluster credentials lack the permission to {'; '.join(map(str, lacking))}",
+                fix="Grant them to the kubeconfig's user. examples/rbac.yml has a role with all that is needed.",
+            )
+            return skipped(f"needs {_ACCESS}")
+
+    return guarded
+
+
+def _lacking(subject: Subject) -> list[Permission]:
+    params, needed = subject.params, []
+    if params["probe"]:
+        in_namespace = (Permission(verb, "pods", namespace=params["namespace"]) for verb in ("create", "get", "delete"))
+        needed = [_LIST_PODS, *in_namespace]
+    try:
+        try:
+            api = subject.member.api
+        except ApiError:
+            api, needed = connect(params), [Permission("get", "nodes"), Permission("list", "nodes"), *needed]
+        return permissions.missing(api, needed)
+    except GpuNodeError:
+        return []  # the refusal itself is then all that can be told
+
+
 CHECKS: tuple[Check[Subject], ...] = (
-    Check("cluster.ready", _node_ready, ("plugin.registered",)),
-    Check("cluster.allocatable", _gpus_allocatable, ("cluster.ready",)),
-    Check("cluster.probe", _probe, ("cluster.allocatable",)),
+    Check("cluster.ready", _minding_access(_node_ready), ("plugin.registered",)),
+    Check("cluster.allocatable", _minding_access(_gpus_allocatable), ("cluster.ready",)),
+    Check("cluster.probe", _minding_access(_probe), ("cluster.allocatable",)),
+    Check("pods.admission", _no_rejected_pods, ("cluster.ready",), optional=True),
 )
 
 
 def run(subject: Subject, on_host: Sequence[Finding]) -> list[Finding]:
-    explained = [
-        _with_plugin_pods(finding, subject)
-        if (finding.id, finding.status) == ("plugin.registered", "fail")
+    found = {finding.id: finding for finding in on_host}
+    plugin, checks = found["plugin.registered"], CHECKS
+    if plugin.status == "fail":
+        unheard = _unheard_since_boot(subject)
+        if unheard and plugin.cause != KUBELET_DOWN:
+            # A kubelet that cannot reach the API server is told of no pod, and so starts no plugin.
+            found[plugin.id] = replace(skipped("needs cluster.ready"), id=plugin.id)
+            checks = (Check("cluster.ready", lambda _: unheard), *CHECKS[1:])
+        else:
+            seen = [unheard.evidence] if unheard else _plugin_pods(subject)
+            found[plugin.id] = replace(plugin, evidence="; ".join([plugin.evidence, *seen]))
+    found = {finding.id: finding for finding in findings.run(checks, subject, list(found.values()))}
+    access = replace(subject.denial or _judge_access(found["cluster.ready"]), id=_ACCESS)
+    ordered = [*list(found.values())[: len(on_host)], access, *(found[check.id] for check in checks)]
+    # What is wrong with old pods is never the reason for another finding, so it comes last.
+    ordered.sort(key=lambda finding: finding.id.startswith("pods."))
+    return _with_probe_required(ordered) if subject.params["probe"] and subject.params["probe_required"] else ordered
+
+
+def _judge_access(ready: Finding) -> Finding:
+    if ready.could_not_run:
+        return skipped("needs cluster.ready")
+    return skipped(ready.evidence) if ready.status == "skipped" else ok("no check was stopped for want of a permission")
+
+
+def _with_probe_required(found: list[Finding]) -> list[Finding]:
+    if any(finding.status == "fail" and not finding.id.startswith("pods.") for finding in found):
+        return found
+    unproven = fail(
+        "",
+        cause="no probe pod could run, so nothing shows that a pod can open a GPU",
+        fix="Free one GPU on the Node, give credentials for its cluster, and have a device plugin running.",
+    )
+    return [
+        replace(unproven, id=finding.id, evidence=finding.evidence)
+        if (finding.id, finding.status) == ("cluster.probe", "skipped")
         else finding
-        for finding in on_host
+        for finding in found
     ]
-    return findings.run(CHECKS, subject, explained)
 
 
-def _with_plugin_pods(finding: Finding, subject: Subject) -> Finding:
+def _unheard_since_boot(subject: Subject) -> Finding | None:
+    boot_id = subject.host["identity"]["boot_id"]
+    try:
+        node = subject.member.node
+    except GpuNodeError:
+        return None
+    return None if node["status"]["nodeInfo"]["bootID"] == boot_id else judge_ready(node, boot_id)
+
+
+def _plugin_pods(subject: Subject) -> list[str]:
     """The node knows that no plugin came. Only the cluster knows why."""
     try:
         seen = [pods.condition(pod) for pod in device_plugin.plugin_pods(subject.member)]
     except GpuNodeError as error:
-        seen = [f"its pod was not looked at: {error}"]
-    return replace(finding, evidence="; ".join([finding.evidence, *(seen or ["no device plugin pod is on this Node"])]))
+        return [f"its pod was not looked at: {error}"]
+    return seen or ["no device plugin pod is on this Node"]

@@ -2,7 +2,35 @@
 
 from __future__ import annotations
 
+from ...module_utils.runtime.pod_resources import GPU_RESOURCE_PREFIX
 from .api import Object
+
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+def label(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def uid_on_node(pod: Object) -> str:
+    """The API server has only a mirror of a static pod, with a UID of its own."""
+    return str(pod["metadata"].get("annotations", {}).get(_MIRROR) or pod["metadata"]["uid"])
+
+
+def why_not_replaced(pod: Object) -> str:
+    """Empty for a pod that a controller makes anew."""
+    if _MIRROR in pod["metadata"].get("annotations", {}):
+        return "is a static pod, which an eviction does not end. Stop its container with `crictl stop`."
+    if not any(owner.get("controller") for owner in pod["metadata"].get("ownerReferences", [])):
+        return "has no controller, so nothing would make it anew. Delete it and create it again."
+    return ""
+
+
+def died_at_admission(pod: Object) -> bool:
+    containers = [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
+    limits = (name for container in containers for name in container.get("resources", {}).get("limits", {}))
+    is_dead = pod["status"].get("reason") == "UnexpectedAdmissionError"
+    return is_dead and any(name.startswith(GPU_RESOURCE_PREFIX) for name in limits)
 
 
 def requested(pod: Object, resource: str) -> int:
@@ -33,5 +61,5 @@ def condition(pod: Object) -> str:
     reasons = [
         " ".join(f"{report['reason']} {report.get('message', '')}".split()) for report in reports if "reason" in report
     ]
-    phase = f"pod {pod['metadata']['namespace']}/{pod['metadata']['name']} is {status.get('phase', 'Pending')}"
+    phase = f"pod {label(pod)} is {status.get('phase', 'Pending')}"
     return "; ".join([phase, *(reason[:400] for reason in dict.fromkeys(reasons))])

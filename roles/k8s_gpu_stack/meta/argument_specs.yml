@@ -98,6 +98,10 @@ argument_specs:
         description: Seconds that the probe may take, pulling its image included.
         type: int
         default: 300
+      k8s_gpu_stack_fail_on_broken_pods:
+        description: Have validation fail, and not only warn, for pods that have lost their GPUs or died at admission.
+        type: bool
+        default: false
       k8s_gpu_stack_gate:
         description: At each boot, keep the kubelet waiting until the GPUs work.
         type: bool
@@ -140,6 +144,9 @@ argument_specs:
     options: *options
   upgrade:
     short_description: Roll a change of driver, toolkit, kernel or MIG layout through a node that serves a cluster
+    options: *options
+  repair:
+    short_description: Restore what the node has lost, and replace its broken pods
     options: *options
   validate:
     short_description: Check the node, and fail if it is not fit

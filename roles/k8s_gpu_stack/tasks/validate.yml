@@ -7,8 +7,10 @@
     device_plugin: "{{ __k8s_gpu_stack_expect_plugin | default(true) }}"
     timeout: "{{ k8s_gpu_stack_plugin_timeout }}"
     probe: "{{ k8s_gpu_stack_probe | bool and __k8s_gpu_stack_worth_probing | default(true) }}"
+    probe_required: "{{ __k8s_gpu_stack_probe_required | default(false) }}"
     probe_image: "{{ k8s_gpu_stack_probe_image or k8s_gpu_stack_device_plugin_image }}"
     probe_timeout: "{{ k8s_gpu_stack_probe_timeout }}"
+    fail_on_broken_pods: "{{ k8s_gpu_stack_fail_on_broken_pods }}"
     namespace: "{{ k8s_gpu_stack_namespace }}"
   register: __k8s_gpu_stack_check
 
@@ -16,6 +18,7 @@
   ansible.builtin.set_fact:
     k8s_gpu_stack_fit: "{{ __k8s_gpu_stack_check.fit }}"
     k8s_gpu_stack_findings: "{{ __k8s_gpu_stack_check.findings }}"
+    k8s_gpu_stack_versions: "{{ __k8s_gpu_stack_check.versions }}"
 
 - name: Show the findings
   ansible.builtin.debug:

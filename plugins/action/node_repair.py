@@ -1,0 +1,34 @@
+"""The controller's half of node_repair: the pods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ..module_utils.checks.options import REPAIR_OPTIONS
+from ..module_utils.plan import Plan
+from ..plugin_utils.action import PlannedAction
+from ..plugin_utils.cluster import api, broken_pods, nodes
+
+
+class ActionModule(PlannedAction):
+    argument_spec: ClassVar[dict[str, Any]] = {**REPAIR_OPTIONS, **api.OPTIONS}
+
+    def make_plan(self, params: Mapping[str, Any]) -> Plan:
+        host = self.on_node("node_repair", timeout=params["timeout"])
+        if host["held_by"]:
+            warning = f"Nothing was repaired, because {host['held_by']} holds the node's maintenance lock."
+            return Plan(facts={"left": [], "held_by": host["held_by"]}, warnings=[warning])
+        outcome, warnings = broken_pods.Outcome(), []
+        try:
+            if host["joined"]:
+                member = nodes.connect(params, host["identity"])
+                broken = broken_pods.find(member, host["lost_pods"], plugin_is_outdated=host["devices_changed"])
+                outcome = broken_pods.replace(member, broken, timeout=params["timeout"], dry_run=self._task.check_mode)
+        except nodes.NoClusterError as reason:
+            warnings.append(f"No pod was looked at, because {reason}.")
+        warnings += [f"Pod {entry['pod']} was left: {entry['reason']}" for entry in outcome.left]
+        steps = [*host["steps"], *outcome.steps]
+        diff = [{"prepared": f"* {step}"} for step in steps if self._task.diff]
+        facts = {"changed": bool(steps), "steps": steps, "diff": diff, "left": outcome.left, "held_by": ""}
+        return Plan(facts=facts, warnings=warnings)

@@ -1,0 +1,88 @@
+#!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_repair
+short_description: Restore what a GPU node has lost, and replace its broken pods
+version_added: 0.2.0
+author: The gpunode.stack contributors
+description:
+  - Loads missing kernel modules, starts enabled services that have stopped, and makes the declared MIG instances, the
+    device files, their links and the CDI spec. It installs, unloads, resets and destroys nothing.
+  - Then evicts the pods that have lost their GPUs or died of C(UnexpectedAdmissionError), if they have a controller,
+    and the device plugin's pod if the devices have changed. Disruption budgets hold. Other pods are only reported.
+  - Does nothing while an upgrade holds the node's maintenance lock.
+  - What it cannot mend, it leaves for M(gpunode.stack.node_check) to name.
+extends_documentation_fragment:
+  - gpunode.stack.attributes
+  - gpunode.stack.shared.cluster
+options:
+  timeout:
+    description: Seconds to wait for each of the fabric, and the evicted pods to go.
+    type: int
+    default: 120
+"""
+
+EXAMPLES = r"""
+- name: Repair the node
+  gpunode.stack.node_repair:
+  register: repair
+  failed_when: repair is failed or repair.left | length > 0
+"""
+
+RETURN = r"""
+steps:
+  description: What was done, or in check mode would be.
+  returned: success
+  type: list
+  elements: str
+left:
+  description: The broken pods that are still there, each with its C(pod) and the C(reason).
+  returned: success
+  type: list
+  elements: dict
+held_by:
+  description: Who holds the maintenance lock, so that nothing was done. Empty otherwise.
+  returned: success
+  type: str
+"""
+
+from contextlib import ExitStack
+
+from ..module_utils.checks import inventory, options, repair
+from ..module_utils.checks.node import Expected
+from ..module_utils.errors import GpuNodeError
+from ..module_utils.host import exposure, gpu_users, kubelet, maintenance, systemd
+from ..module_utils.module import Params, run_module
+from ..module_utils.plan import Plan
+
+
+def _lost_pods() -> list[str]:
+    return sorted({uid for process in exposure.lost() if (uid := gpu_users.pod_uid(process))})
+
+
+def make_plan(params: Params, _: ExitStack) -> Plan:
+    if not systemd.is_booted():
+        raise GpuNodeError("This system is not running under systemd, so there is nothing to repair. Boot it first.")
+    holder = maintenance.holder()
+    if holder:
+        return Plan(facts={"held_by": holder})
+    remedies, agent = repair.due(Expected(timeout=params["timeout"])), kubelet.observe()
+    facts = {
+        "held_by": "",
+        "joined": agent.joined,
+        "identity": inventory.identity(agent),
+        "devices_changed": any(remedy.changes_devices for remedy in remedies),
+        "lost_pods": _lost_pods(),
+    }
+    return Plan(repair.steps(remedies), facts)
+
+
+def main() -> None:
+    run_module(options.REPAIR_OPTIONS, make_plan)
+
+
+if __name__ == "__main__":
+    main()
