@@ -24,9 +24,15 @@
         - name: Look at the node
           ansible.builtin.import_role: { name: gpunode.stack.gpunode }
 
-        - name: Validate
-          ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
+        - name: Repair on request, and validate
           when: __gpunode_selected
+          block:
+            - name: Repair
+              ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: repair }
+              when: gpunode_repair | bool
+          always:
+            - name: Validate
+              ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
       rescue:
         - name: Keep the failure for the report
           ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report_failure }

@@ -54,13 +54,9 @@ from contextlib import ExitStack
 from ..module_utils.checks import inventory, options, repair
 from ..module_utils.checks.node import Expected
 from ..module_utils.errors import GpuNodeError
-from ..module_utils.host import exposure, gpu_users, kubelet, maintenance, systemd
+from ..module_utils.host import kubelet, maintenance, systemd
 from ..module_utils.module import Params, run_module
 from ..module_utils.plan import Plan
-
-
-def _lost_pods() -> list[str]:
-    return sorted({uid for process in exposure.lost() if (uid := gpu_users.pod_uid(process))})
 
 
 def make_plan(params: Params, _: ExitStack) -> Plan:
@@ -69,15 +65,9 @@ def make_plan(params: Params, _: ExitStack) -> Plan:
     holder = maintenance.holder()
     if holder:
         return Plan(facts={"held_by": holder})
-    remedies, agent = repair.due(Expected(timeout=params["timeout"])), kubelet.observe()
-    facts = {
-        "held_by": "",
-        "joined": agent.joined,
-        "identity": inventory.identity(agent),
-        "devices_changed": any(remedy.changes_devices for remedy in remedies),
-        "lost_pods": _lost_pods(),
-    }
-    return Plan(repair.steps(remedies), facts)
+    agent = kubelet.observe()
+    facts = {"held_by": "", "joined": agent.joined, "identity": inventory.identity(agent)}
+    return repair.plan(repair.due(Expected(timeout=params["timeout"])), facts)
 
 
 def main() -> None:

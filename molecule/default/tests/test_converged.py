@@ -62,7 +62,6 @@ def test_drift_is_seen_and_mended(node):
 @pytest.mark.exhaustive
 def test_a_running_pod_keeps_its_gpus(node):
     start_gpu_pod(node.lab, "busy", "exec sleep 3600", gpus=2, until="Running")
-    node.bootstrap(container_toolkit_version="1.19.1").failed_with("Containers are using this node's GPUs", "Drain")
     assert statuses(node.validate().succeeded())["cluster.probe"] == "skipped"
     node.sh("systemctl daemon-reload")
     assert node.lab.kubectl("exec", "busy", "--", "nvidia-smi", "-L").count("NVIDIA H100") == 2

@@ -20,6 +20,7 @@ def test_a_kernel_without_headers_is_reported_and_mended_before_it_boots(node):
     node.bootstrap(k8s_gpu_stack_probe=False).succeeded()
     assert "NVIDIA H100" in node.lab.kubectl("exec", "busy", "--", "nvidia-smi", "-L")
     assert node.host.package(HEADERS_PACKAGE).is_installed, "the update after this one would lack headers too"
+    node.lab.kubectl("delete", "pod", "busy")
     node.lab.reboot()
     assert node.sh("uname -r") == release
     assert set(statuses(node.validate().succeeded()).values()) == {"ok"}

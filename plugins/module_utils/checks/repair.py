@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ..driver import boot_unit, cdi, cgroup_compat, devices, fabric, loading, mig, mig_declaration, mig_state, smi, state
 from ..errors import GpuNodeError
-from ..host import commands, maintenance, systemd
-from ..plan import Step
+from ..host import commands, exposure, gpu_users, maintenance, systemd
+from ..plan import Plan, Step
 from . import driver, xid
 from .node import Expected, Node
 
@@ -47,8 +48,19 @@ def select(remedies: Sequence[Remedy]) -> list[Remedy]:
     return chosen
 
 
-def steps(remedies: Sequence[Remedy]) -> list[Step]:
-    return [Step(remedy.summary, partial(_under_lock, remedy)) for remedy in remedies]
+def plan(remedies: Sequence[Remedy], facts: Mapping[str, Any]) -> Plan:
+    found = {**facts, "devices_changed": any(remedy.changes_devices for remedy in remedies), "lost_pods": _lost_pods()}
+
+    def apply(remedy: Remedy) -> None:
+        _under_lock(remedy)
+        if remedy.changes_devices:  # nvidia_uvm may have come back with another number
+            found["lost_pods"] = _lost_pods()
+
+    return Plan([Step(remedy.summary, partial(apply, remedy)) for remedy in remedies], found)
+
+
+def _lost_pods() -> list[str]:
+    return sorted(set(filter(None, map(gpu_users.pod_uid, exposure.lost()))))
 
 
 def _under_lock(remedy: Remedy) -> None:
@@ -110,6 +122,7 @@ def _remake_mig() -> None:
     failure = mig.UNIT.run()
     if failure:
         raise GpuNodeError(f"{mig.UNIT.name} could not make the declared MIG instances: {failure}")
+    cgroup_compat.refresh()  # their device files come into being only when something asks for them
 
 
 def _lacks_devices() -> bool:

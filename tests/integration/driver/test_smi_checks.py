@@ -19,7 +19,7 @@ def check(*, timeout=0, switches=False):
     node.bus = Bus(tuple(Device(f"0000:3b:0{slot}.0", H100, "nvidia") for slot in range(2)))
     node.needs_fabric_manager = switches
     node.fabric_manager = lambda: fabric.Manager(VERSION, VERSION, active=True)
-    earlier = [findings.Finding("ok", "", id="driver.versions")]
+    earlier = [findings.Finding("ok", "", id="driver.xid")]
     found = findings.run([check for check in host.CHECKS if check.id in ASKING], node, earlier)
     return dict(zip(ASKING, found[1:], strict=True))
 

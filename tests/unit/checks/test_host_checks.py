@@ -1,11 +1,16 @@
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.checks import findings, host
 from ansible_collections.gpunode.stack.plugins.module_utils.checks.node import Expected
-from ansible_collections.gpunode.stack.plugins.module_utils.driver import state
+from ansible_collections.gpunode.stack.plugins.module_utils.driver import cdi, refusal, state
+from ansible_collections.gpunode.stack.plugins.module_utils.driver.boot_unit import Installed
+from ansible_collections.gpunode.stack.plugins.module_utils.driver.cdi_files import Spec
+from ansible_collections.gpunode.stack.plugins.module_utils.driver.cuda import Outcome
+from ansible_collections.gpunode.stack.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.devices import Devices
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.fabric import Manager
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.mig_declaration import Entry
@@ -24,6 +29,23 @@ DRIVER = state.Module("580.95.05", "open")
 H100 = Gpu(GPU.address, "H100", "GPU-a", mig=False, mig_pending=False)
 MANAGER = Manager(DRIVER.version, DRIVER.version, active=True)
 HALVES = (Entry(("all",), {"3g.40gb": 2}),)
+RIVAL, TWIN = Path("/etc/cdi/old.yaml"), cdi.PATH.with_name("twin.yaml")
+GONE = "/usr/lib/libcuda.so.570.1 no longer exists"
+OFF_THE_BUS = "NVRM: Xid (PCI:0000:01:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
+CONTAINER = Process(0, "trainer")
+
+
+def with_log(*lines, **more):
+    return {"kernel_log": lines, "kernel_log_if_any": lines, **more}
+
+
+def with_specs(stale, *, kept=True, **more):
+    specs = [Spec(path, frozenset({"0"}), frozenset(), frozenset()) for path in stale]
+    return {"cdi_specs": lambda: cdi.Observed(Installed({}, kept), specs, stale, toolkit_refreshes=False), **more}
+
+
+def refused(line, *, enforced=False):
+    return {"modules": set(), "refusal": refusal.explain([line], enforces_signatures=enforced, distrust="")}
 
 
 def with_switches(state="Completed", status="Success", **manager):
@@ -65,6 +87,12 @@ def check(**differences):
         "partitioning": Partitioning,
         "is_starting": lambda _: False,
         "devices": Devices(),
+        "refusal": None,
+        "cuda": Outcome(devices=1),
+        "lost_containers": [],
+        "exposed_containers": [],
+        **with_log(),
+        **with_specs({cdi.PATH: ""}, relies_on_cdi=False),
         "kubelet": Kubelet(running=True, joined=True, cgroup_driver="systemd"),
         "runtime": runtime(nvidia=Handler("/usr/bin/nvidia-container-runtime", True)),
         "is_active": lambda unit: "persistenced" in unit,
@@ -83,6 +111,10 @@ def check(**differences):
         with_switches("", ""),
         with_mig(mig_layout=HALVES),
         with_mig(offered=["MIG-0::0", "MIG-1::0"]),
+        {"offered_gpus": lambda: {"nvidia.com/gpu.shared": ["GPU-a::0", "GPU-a::1"]}},
+        with_log("NVRM: Xid (PCI:0000:01:00): 31, pid=7, name=python, Ch 00000008, MMU Fault"),
+        with_log(OFF_THE_BUS.replace("01:00", "02:00")),  # a GPU that is not ours
+        with_specs({}, kept=False),
     ],
 )
 def test_a_healthy_node_passes_every_check(kind):
@@ -124,6 +156,32 @@ def test_a_healthy_node_passes_every_check(kind):
         ({"can_run": lambda _: False}, "fail", "runtime.live", "no NVIDIA program"),
         ({"runtime": runtime(nvidia=Handler("x", False))}, "fail", "runtime.cgroups", "cgroup drivers differ"),
         ({"kubelet": Kubelet(True, True, cgroup_driver="cgroupfs")}, "warn", "runtime.cgroups", "drivers differ"),
+        (with_mig(offered=["MIG-0::0", "MIG-0::1"]), "fail", "plugin.registered", "too few"),
+        (with_log(OFF_THE_BUS, working_gpus=[]), "fail", "driver.xid", "fatal Xid 79"),
+        (with_log(OFF_THE_BUS, bus=Bus()), "fail", "gpu.present", "0 of 1"),
+        (with_log("NVRM: Xid (PCI:0000:01:00): 61, 0a99"), "warn", "driver.xid", "Xid 61"),
+        ({"working_gpus": [replace(H100, recovery_action="Reset")]}, "fail", "driver.xid", "needs to be recovered"),
+        (refused("Loading of unsigned module is rejected", enforced=True), "fail", "driver.loaded", "its signature"),
+        (refused("nvidia: disagrees about version of symbol module_layout"), "fail", "driver.loaded", "another kernel"),
+        (refused("Module nvidia is blacklisted"), "fail", "driver.loaded", "blacklisted"),
+        (refused("NVRM: installed in this system is not supported by open"), "fail", "driver.loaded", "not support"),
+        ({"cuda": Outcome(999)}, "fail", "driver.cuda", "nvidia_uvm"),
+        ({"cuda": Outcome(803)}, "fail", "driver.cuda", "does not belong"),
+        ({"cuda": Outcome(304)}, "fail", "driver.cuda", "cannot start"),
+        ({"cuda": Outcome(accident="cuInit did not return")}, "fail", "driver.cuda", "hangs"),
+        ({"cuda": Outcome(devices=0)}, "fail", "driver.cuda", "every GPU"),
+        ({"cuda": Outcome(46)}, "warn", "driver.cuda", "busy"),
+        (with_specs({}), "fail", "driver.cdi", "is missing"),
+        (with_specs({cdi.PATH: GONE}), "fail", "driver.cdi", "stale"),
+        (with_specs({cdi.PATH: "/run/nvidia-persistenced/socket no longer exists"}), "warn", "driver.cdi", "stale"),
+        (with_specs({RIVAL: GONE, cdi.PATH: ""}, relies_on_cdi=True), "warn", "driver.cdi", "stale"),
+        (with_specs({RIVAL: GONE}, kept=False), "warn", "driver.cdi", "stale"),
+        (with_specs({RIVAL: GONE}, kept=False, relies_on_cdi=True), "fail", "driver.cdi", "stale"),
+        (with_specs({cdi.PATH: "", TWIN: ""}), "warn", "driver.cdi", "the same GPUs"),
+        (with_specs({cdi.PATH: "", TWIN: ""}, relies_on_cdi=True), "fail", "driver.cdi", "the same GPUs"),
+        ({"lost_containers": [CONTAINER]}, "warn", "pods.devices", "have lost"),
+        ({"lost_containers": [CONTAINER], "expected": Expected(fail_on_broken_pods=True)}, "fail", "pods.devices", ""),
+        ({"exposed_containers": [CONTAINER]}, "warn", "pods.reload", "will lose"),
         ({"offered_gpus": dict}, "fail", "plugin.registered", "not registered"),
     ],
 )
@@ -138,12 +196,18 @@ def test_one_fault_gives_one_finding_with_cause_and_fix(fault, status, name, cau
 
 
 def test_a_check_that_cannot_run_is_never_ok():
-    def refused(_):
+    def denied(_):
         raise PermissionError(13, "Permission denied")
 
-    by_id = {finding.id: finding for finding in check(can_run=refused)}
+    by_id = {finding.id: finding for finding in check(can_run=denied)}
     assert (by_id["runtime.live"].status, by_id["runtime.live"].cause) == ("fail", "the check could not run")
     assert (by_id["plugin.registered"].status, by_id["plugin.registered"].evidence) == ("skipped", "needs runtime.live")
+
+
+def test_the_gate_runs_what_its_checks_need_and_nothing_of_kubernetes():
+    names = [check.id for check in host.GATE_CHECKS]
+    assert {needed for check in host.GATE_CHECKS for needed in check.needs} <= set(names)
+    assert {name.partition(".")[0] for name in names} == {"gpu", "driver"}
 
 
 def test_the_kubelets_devices_are_counted_once_each():

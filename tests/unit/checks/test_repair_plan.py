@@ -1,0 +1,53 @@
+from types import SimpleNamespace
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.checks import repair
+from ansible_collections.gpunode.stack.plugins.module_utils.checks.repair import Remedy
+from ansible_collections.gpunode.stack.plugins.module_utils.driver import state
+from ansible_collections.gpunode.stack.plugins.module_utils.host.pci import Bus, Device
+
+DRIVER, OLDER = state.Module("580.95.05", "open"), state.Module("570.1", "open")
+
+
+def test_only_an_enabled_unit_that_is_down_is_started():
+    states = {
+        "stopped": ("enabled", "inactive"),
+        "crashed": ("enabled", "failed"),
+        "up": ("enabled", "active"),
+        "starting": ("enabled", "activating"),
+        "off": ("disabled", "inactive"),
+        "masked": ("masked", "inactive"),
+        "absent": ("", "inactive"),
+    }
+    shown = "\n".join(f"Id={name}\nActiveState={now}\nUnitFileState={file}\n" for name, (file, now) in states.items())
+    assert repair.parse_stopped(shown) == ["stopped", "crashed"]
+
+
+def test_nothing_is_asked_of_a_driver_that_is_still_to_be_loaded():
+    sound = Remedy("sound", lambda: False, list)
+    load = Remedy("load", lambda: True, list, changes_devices=True)
+    later = Remedy("later", pytest.fail, list)
+    assert repair.select([sound, load, later]) == [load, later]
+
+
+@pytest.mark.parametrize(
+    ("differences", "loadable"),
+    [
+        ({}, True),
+        ({"on_disk": None}, False),
+        ({"on_disk": OLDER}, False),
+        ({"loaded": DRIVER, "modules": frozenset({"nvidia"}), "on_disk": OLDER}, False),
+        ({"bus": Bus()}, False),
+        ({"bus": Bus((Device("0000:01:00.0", 0x2330, "nouveau"),))}, False),
+    ],
+)
+def test_a_module_is_loaded_only_where_it_can_work(differences, loadable):
+    unloaded = {
+        "loaded": None,
+        "on_disk": DRIVER,
+        "modules": frozenset(),
+        "bus": Bus((Device("0000:01:00.0", 0x2330, None),)),
+        "libraries": dict.fromkeys(state.LIBRARIES, DRIVER.version),
+    }
+    assert repair._can_work(SimpleNamespace(**unloaded | differences)) is loadable
