@@ -36,7 +36,7 @@ options:
     default: true
   probe_required:
     description:
-      - Wait O(timeout) for a free GPU, and fail where the probe would be skipped. The probe runs on a cordoned Node too.
+      - Wait O(timeout) for a free GPU, and fail where the probe would be skipped. It runs on a cordoned Node too.
       - Has no effect in check mode, or with O(probe=false).
     type: bool
     default: false

@@ -8,7 +8,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..driver import boot_unit, cdi, cgroup_compat, devices, fabric, loading, mig, mig_declaration, mig_state, smi, state
+from ..driver import (
+    boot_unit,
+    cdi,
+    cgroup_compat,
+    devices,
+    fabric,
+    loading,
+    mig,
+    mig_declaration,
+    mig_state,
+    smi,
+    state,
+)
 from ..errors import GpuNodeError
 from ..host import commands, exposure, gpu_users, maintenance, systemd
 from ..plan import Plan, Step

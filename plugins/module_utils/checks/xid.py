@@ -39,7 +39,9 @@ def judge(address: str, events: Sequence[Event], gpu: Gpu | None) -> Finding:
         return ok("the recovery that the driver asked for has been made")
     is_over = recovery in xid.NO_RECOVERY
     memory_is_sound = gpu is not None and gpu.reset_required is False and not recovery
-    lasting = [event for event in events if event.is_fatal and not (is_over or (memory_is_sound and event.is_in_memory))]
+    lasting = [
+        event for event in events if event.is_fatal and not (is_over or (memory_is_sound and event.is_in_memory))
+    ]
     clear = f"`{xid.acknowledgement(address)}`"
     reset = f"Drain the node and reboot it, or reset the GPU with `nvidia-smi -r -i {address}`"
     if lasting:

@@ -10,7 +10,6 @@ from ansible_collections.gpunode.stack.plugins.module_utils.driver import cdi, r
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.boot_unit import Installed
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.cdi_files import Spec
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.cuda import Outcome
-from ansible_collections.gpunode.stack.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.devices import Devices
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.fabric import Manager
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.mig_declaration import Entry
@@ -20,6 +19,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils.driver.next_boot imp
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.smi_report import Gpu
 from ansible_collections.gpunode.stack.plugins.module_utils.host.kubelet import Kubelet
 from ansible_collections.gpunode.stack.plugins.module_utils.host.pci import Bus, Device
+from ansible_collections.gpunode.stack.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.stack.plugins.module_utils.runtime import pod_resources
 from ansible_collections.gpunode.stack.plugins.module_utils.runtime.cri import Handler, LiveConfig
 from ansible_collections.gpunode.stack.plugins.plugin_utils import report

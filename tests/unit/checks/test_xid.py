@@ -59,7 +59,8 @@ def test_the_first_fatal_xid_is_the_cause():
 
 
 @pytest.mark.parametrize(
-    ("printed", "action"), [("None", "None"), ("Drain and Reset", "Drain and Reset"), ("N/A", ""), ("Unknown Error", "")]
+    ("printed", "action"),
+    [("None", "None"), ("Drain and Reset", "Drain and Reset"), ("N/A", ""), ("Unknown Error", "")],
 )
 def test_the_recovery_action_is_read_from_nvidia_smi(printed, action):
     (gpu,) = smi_report.parse_text(f"GPU 00000000:3B:00.0\n    GPU Recovery Action    : {printed}\n")

@@ -121,4 +121,5 @@ def test_text_from_real_gpus_agrees_with_the_csv_and_the_listing_beside_it(sampl
         fabric_status=row["fabric.status"].replace("N/A", ""),
         pids=tuple(re.findall(r"Process ID +: (\d+)", printed["-q"])),
         persistent=modes[row["persistence_mode"]],
+        recovery_action=row["gpu_recovery_action"],
     )
