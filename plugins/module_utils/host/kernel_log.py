@@ -34,7 +34,8 @@ def parse_record(record: str) -> tuple[int, str]:
 
 
 def _records() -> list[str]:
-    handle, records = os.open(KMSG, os.O_RDONLY | os.O_NONBLOCK), []
+    records: list[str] = []
+    handle = os.open(KMSG, os.O_RDONLY | os.O_NONBLOCK)
     try:
         while True:
             try:
