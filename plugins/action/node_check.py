@@ -21,6 +21,7 @@ class ActionModule(PlannedAction):
         "probe": {"type": "bool", "default": True},
         "probe_required": {"type": "bool", "default": False},
         "probe_image": {"type": "str", "default": manifests.PLUGIN_IMAGE},
+        "probe_pull_secrets": {"type": "list", "elements": "str", "default": [], "no_log": False},
         "probe_timeout": {"type": "int", "default": 300},
         "namespace": {"type": "str", "default": "kube-system"},
     }

@@ -50,6 +50,12 @@ options:
     description: The probe's image. Any with glibc will do, since the runtime brings C(nvidia-smi).
     type: str
     default: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
+  probe_pull_secrets:
+    description: The names of Secrets in O(namespace) that the probe's image is pulled with.
+    type: list
+    elements: str
+    default: []
+    version_added: 0.2.0
   probe_timeout:
     description: Seconds that the probe may take, pulling its image included.
     type: int

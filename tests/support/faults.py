@@ -5,6 +5,7 @@ import json
 from tests.lab import PLUGIN_IMAGE
 
 SPEC = "/var/run/cdi/nvidia.yaml"
+_GPUS = 2
 
 
 def findings(node, **options):
@@ -22,7 +23,7 @@ def log_in_kernel(node, *lines):
 
 
 def create_workload(node, kind, name, *, gpus=1):
-    """Bound to the Node, so with more GPUs than that has, the kubelet rejects it as it does after a reset."""
+    """With more GPUs than the Node has, it is bound there, and the kubelet rejects it as it does after a reset."""
     container = {
         "name": "main",
         "image": PLUGIN_IMAGE,
@@ -30,7 +31,7 @@ def create_workload(node, kind, name, *, gpus=1):
         "resources": {"limits": {"nvidia.com/gpu": gpus}},
     }
     pod = {
-        "nodeName": node.name,
+        **({"nodeName": node.name} if gpus > _GPUS else {}),
         "runtimeClassName": "nvidia",
         "restartPolicy": "Always" if kind == "ReplicaSet" else "Never",
         "terminationGracePeriodSeconds": 1,

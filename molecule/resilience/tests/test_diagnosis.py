@@ -57,8 +57,8 @@ def test_faults_that_nvidia_smi_does_not_show(node, tmp_path):
 def test_faults_above_the_driver(node, tmp_path):
     assert {finding["status"] for finding in findings(node, probe=True).values()} == {"ok"}
 
-    blind = credentials_for_nodes_only(node, tmp_path, "get")
-    expect(node, "no right to list Nodes", "cluster.access", "permission to list nodes", kubeconfig=blind)
+    blind = credentials_for_nodes_only(node, tmp_path, "list")
+    expect(node, "no right to get a Node", "cluster.access", "permission to get nodes", kubeconfig=blind)
 
     node.sh(f"mkdir -p /etc/cdi && sed s/580.95.05/570.86.15/ {SPEC} >/etc/cdi/old.yaml")
     expect(node, "stale spec of someone else's", "driver.cdi", "Delete /etc/cdi/old.yaml", status="warn")
@@ -78,6 +78,7 @@ def test_faults_above_the_driver(node, tmp_path):
 def test_faults_of_running_pods_and_a_probe_that_is_required(node):
     node.lab.kubectl("cordon", node.name)
     assert findings(node, probe=True, probe_required=True)["cluster.probe"]["status"] == "ok"
+    node.lab.kubectl("uncordon", node.name)
 
     node.sh("mkdir /dev/links && mv /dev/char/195:* /dev/links")
     create_workload(node, "Pod", "trainer", gpus=2)
@@ -118,7 +119,7 @@ def test_faults_of_the_driver(node):
     node.sh("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia")
     expect(node, "module absent", "driver.loaded", "the nvidia kernel module is not loaded")
     node.sh("echo 1 >/sys/module/module/parameters/sig_enforce && ! modprobe nvidia")
-    expect(node, "module rejected", "driver.loaded", "rejects its signature", "mokutil --import")
+    expect(node, "module rejected", "driver.loaded", "rejects its signature", "nvidia_driver_signing_key")
 
     log_in_kernel(node, f"{XID}79, GPU has fallen off the bus.")
     node.sh("echo 1 >/sys/bus/pci/devices/0001:00:01.0/remove")

@@ -100,8 +100,14 @@ def test_modules_mig_instances_and_services_come_back(node):
 
 @pytest.mark.exhaustive
 def test_a_repair_that_fails_is_followed_by_the_diagnosis(node):
+    node.sh("systemctl stop nvidia-persistenced && chmod -x /usr/bin/nvidia-persistenced")
+    run = node.validate(gpunode_repair=True, k8s_gpu_stack_probe=False).failed_with(
+        "persistenced.service does not start"
+    )
+    assert statuses(run)["driver.persistence"] == "WARN"
+
     node.remove_plugin()
-    node.sh("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia")
+    node.sh("rmmod nvidia_uvm nvidia")
     node.sh("echo 1 >/sys/module/module/parameters/sig_enforce")
     node.validate(gpunode_repair=True).failed_with("Could not load nvidia", "the kernel rejects its signature")
     assert not node.host.file(LOCK).exists

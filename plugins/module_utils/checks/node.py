@@ -15,7 +15,7 @@ from ..errors import GpuNodeError
 from ..host import commands, exposure, kernel_log, kernels, kubelet, pci, secure_boot, systemd
 from ..host.files import read_text
 from ..host.processes import Process
-from ..runtime import cri, crio_api, daemon, pod_resources
+from ..runtime import cri, crio_api, daemon, pod_resources, static_plugin
 
 T = TypeVar("T")
 _TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
@@ -163,6 +163,9 @@ class Node:
 
     def can_run(self, program: str) -> bool:
         return commands.find(program) is not None
+
+    def static_plugin_paused_by(self) -> list[str]:
+        return static_plugin.paused_by()
 
     def offered_gpus(self) -> dict[str, list[str]]:
         self.offered = pod_resources.allocatable_devices(Path(kubelet.observe().root_dir))

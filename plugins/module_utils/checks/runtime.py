@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ..errors import GpuNodeError
 from ..host import waiting
 from ..runtime import pod_resources
@@ -94,7 +96,9 @@ def plugin_registered(node: Node) -> Finding:
             fix=fix,
         )
 
-    return waiting.poll(look, lambda finding: finding.status == "ok", timeout=node.expected.timeout, interval=2)
+    found = waiting.poll(look, lambda finding: finding.status == "ok", timeout=node.expected.timeout, interval=2)
+    pauses = node.static_plugin_paused_by() if found.status == "fail" else []
+    return replace(found, evidence="; ".join([found.evidence, *(f"its static pod is paused by {by}" for by in pauses)]))
 
 
 def describe_resources(counts: dict[str, int]) -> str:

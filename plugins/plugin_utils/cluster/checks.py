@@ -120,6 +120,7 @@ def _probe(subject: Subject) -> Finding:
         runtime_class=subject.runtime_class,
         resource=resource,
         deadline=params["probe_timeout"] + 60,
+        pull_secrets=params["probe_pull_secrets"],
     )
     collection = f"/api/v1/namespaces/{params['namespace']}/pods"
     path = f"{collection}/{member.api.request('POST', collection, manifest)['metadata']['name']}"
@@ -262,7 +263,9 @@ def _unheard_since_boot(subject: Subject) -> Finding | None:
 def _plugin_pods(subject: Subject) -> list[str]:
     """The node knows that no plugin came. Only the cluster knows why."""
     try:
+        pause = device_plugin.paused_by(subject.member.node)
         seen = [pods.condition(pod) for pod in device_plugin.plugin_pods(subject.member)]
     except GpuNodeError as error:
         return [f"its pod was not looked at: {error}"]
-    return seen or ["no device plugin pod is on this Node"]
+    paused = [f"the plugin is paused by {pause}"] if pause else []
+    return (seen or ["no device plugin pod is on this Node"]) + paused

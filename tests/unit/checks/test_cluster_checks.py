@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
@@ -58,6 +56,7 @@ def run(server, plugin=REGISTERED, **options):
         "probe": True,
         "probe_required": False,
         "probe_image": "i",
+        "probe_pull_secrets": [],
         "probe_timeout": 0,
         "namespace": "n",
         "fail_on_broken_pods": False,

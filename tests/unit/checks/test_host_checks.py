@@ -88,6 +88,7 @@ def check(**differences):
         "is_starting": lambda _: False,
         "devices": Devices(),
         "refusal": None,
+        "static_plugin_paused_by": list,
         "cuda": Outcome(devices=1),
         "lost_containers": [],
         "exposed_containers": [],
@@ -202,6 +203,11 @@ def test_a_check_that_cannot_run_is_never_ok():
     by_id = {finding.id: finding for finding in check(can_run=denied)}
     assert (by_id["runtime.live"].status, by_id["runtime.live"].cause) == ("fail", "the check could not run")
     assert (by_id["plugin.registered"].status, by_id["plugin.registered"].evidence) == ("skipped", "needs runtime.live")
+
+
+def test_a_paused_plugin_is_named_as_the_reason():
+    found = check(offered_gpus=dict, static_plugin_paused_by=lambda: ["upgrade"])
+    assert [finding.id for finding in found if "paused by upgrade" in finding.evidence] == ["plugin.registered"]
 
 
 def test_the_gate_runs_what_its_checks_need_and_nothing_of_kubernetes():
