@@ -48,7 +48,7 @@ steps:
   type: list
   elements: str
 ok:
-  description: Whether the run has ended with no host unfit, failed or unreachable.
+  description: Whether the run has ended with no host unfit, failed, unreachable or left by a halted rollout.
   returned: success
   type: bool
 table:

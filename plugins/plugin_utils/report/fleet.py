@@ -50,7 +50,8 @@ class Fleet:
 
     @property
     def ok(self) -> bool:
-        return self.finished and not any(self.counts[state] for state in ("unfit", "failed", "unreachable"))
+        troubled = any(self.counts[state] for state in ("unfit", "failed", "unreachable"))
+        return self.finished and not troubled and "halted" not in self.outcomes
 
     @cached_property
     def worst_first(self) -> list[Host]:

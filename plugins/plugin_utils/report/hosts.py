@@ -15,6 +15,7 @@ PARTS = ("driver", "toolkit", "kernel", "runtime", "os")
 FINDING_FIELDS = ("id", "status", "evidence", "cause", "fix")
 
 _DROPPED_OUT = "The connection was lost during the run, or an earlier play had failed the host."
+_IPV4 = r"\d{1,3}(\.\d{1,3}){3}"
 _CONNECTION_ERRORS = (
     ("Could not resolve|not known", "the name does not resolve", "Correct the inventory, or DNS."),
     ("Connection refused", "the connection was refused", "Start sshd, or correct ansible_port."),
@@ -89,15 +90,16 @@ def read(name: str, facts: Mapping[str, Any], *, playbook: str, in_play: bool, f
         state, causes = "unreachable", [_of_connection(message)]
     elif any(cause.severity == "unfit" for cause in causes):
         state = "unfit"
+    elif upgrade.outcome == "halted":  # not its fault, and there may be hundreds for one node that is to blame
+        state, causes = "unchecked", [Cause("upgrade.halted", "warning", "left as it was, since the rollout halted")]
     elif stopped:
-        check = (
-            f"upgrade.{upgrade.outcome}" if upgrade.outcome in ("blocked", "rolled_back", "halted") else "run.failed"
-        )
-        state, causes = "failed", [Cause(check, "failed", _in_general(message, name)), *causes]
+        state, causes = "failed", [_of_failure(name, message, upgrade), *causes]
     elif node and not node.get("is_gpu_node"):
         state, message = "skipped", "It has no NVIDIA GPU."
+    elif upgrade.outcome == "planned" and upgrade.blockers:
+        state, causes = "unchecked", [Cause("upgrade.planned", "warning", "pods would hold up its drain")]
     else:
-        state, causes = "fit" if findings else "unchecked", [*_of_upgrade(upgrade, name), *causes]
+        state = "fit" if findings else "unchecked"
     return Host(name, state, message, len(node.get("gpus", ())), _versions(facts, node), causes, findings, upgrade)
 
 
@@ -110,21 +112,16 @@ def _of_connection(message: str) -> Cause:
     return Cause("host.unreachable", "unreachable", *next(known, ("the connection failed", "")))
 
 
-def _of_upgrade(upgrade: Upgrade, name: str) -> list[Cause]:
-    """A node that was left behind without failing."""
-    if upgrade.outcome not in ("blocked", "skipped", "halted", "rolled_back"):
-        return []
-    reasons = upgrade.blockers or [upgrade.message or upgrade.outcome]
-    return list(
-        dict.fromkeys(Cause(f"upgrade.{upgrade.outcome}", "warning", _in_general(why, name)) for why in reasons)
-    )
-
-
-def _in_general(message: str, name: str) -> str:
-    """The first sentence, less what only tells one host from the next."""
-    sentence = re.split(r"(?<=\.) (?=[A-Z])", one_line(message), maxsplit=1)[0].removesuffix(".")
-    sentence = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", "HOST", sentence)
-    return clipped(re.sub(r"(?<![\w.-])\d{1,3}(\.\d{1,3}){3}(?![\w-]|\.\d)", "ADDRESS", sentence), 200) or "no message"
+def _of_failure(name: str, message: str, upgrade: Upgrade) -> Cause:
+    """By the first sentence, less what only tells one host from the next."""
+    explained = upgrade.message and upgrade.message in message
+    sentence = re.split(r"(?<=\.) (?=[A-Z])", one_line(upgrade.message if explained else message), maxsplit=1)[0]
+    particulars = {**dict.fromkeys(upgrade.pods, "POD"), upgrade.node or name: "HOST", name: "HOST"}
+    patterns = {re.escape(word): general for word, general in particulars.items()} | {_IPV4: "ADDRESS"}
+    for pattern, general in patterns.items():
+        sentence = re.sub(rf"(?<![\w.-]){pattern}(?![\w-]|\.\w)", general, sentence)
+    check = f"upgrade.{upgrade.outcome}" if explained else "run.failed"
+    return Cause(check, "failed", clipped(sentence.removesuffix("."), 200) or "no message")
 
 
 def _versions(facts: Mapping[str, Any], node: Mapping[str, Any]) -> dict[str, str]:

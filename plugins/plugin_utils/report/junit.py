@@ -39,8 +39,7 @@ def render(fleet: Fleet) -> str:
 
 
 def _element(host: Host) -> str | None:
-    left_behind = host.state == "unchecked" and host.causes
-    return "skipped" if left_behind else _ELEMENTS.get(host.state)
+    return "skipped" if host.upgrade.outcome == "halted" else _ELEMENTS.get(host.state)
 
 
 def _details(host: Host) -> list[str]:

@@ -41,8 +41,11 @@ def upgraded(outcome, facts=None, **more):
         ({**checked(), **unreachable("gpu1")}, "unreachable", ["host.unreachable"]),
         (upgraded("upgraded", checked()), "fit", []),
         (upgraded("unchanged"), "unchecked", []),
-        (upgraded("blocked", blockers=["a budget", "a bare pod"]), "unchecked", ["upgrade.blocked"] * 2),
-        (upgraded("rolled_back", {**checked(), **failed("It did not load.")}), "failed", ["upgrade.rolled_back"]),
+        (upgraded("planned", blockers=["a budget allows no eviction"]), "unchecked", ["upgrade.planned"]),
+        (upgraded("planned", failed("Missing sudo password")), "failed", ["run.failed"]),
+        (upgraded("blocked", failed("blocked: No."), message="No."), "failed", ["upgrade.blocked"]),
+        (upgraded("rolled_back", checked() | failed("back: No."), message="No."), "failed", ["upgrade.rolled_back"]),
+        (upgraded("halted", failed("halted: gpu2 failed")), "unchecked", ["upgrade.halted"]),
     ],
 )
 def test_a_hosts_state_and_causes(facts, state, causes):
@@ -68,6 +71,15 @@ def test_messages_that_differ_only_in_the_host_are_one_cause():
         "no answer": ["c", "d"],
         "the connection was refused": ["e"],
     }
+
+
+def test_the_node_that_halted_a_rollout_is_not_buried_under_those_that_waited():
+    waiting = {f"gpu{number}": upgraded("halted", failed("halted")) for number in range(5)}
+    why = "Pod ml/job-7 on worker-9 has no controller."
+    culprit = upgraded("skipped", failed(why), message=why, node="worker-9", pods=["ml/job-7"])
+    made = fleet({**waiting, "gpu9": culprit}, "upgrade")
+    assert (made.worst_first[0].host, next(iter(made.causes)).cause) == ("gpu9", "Pod POD on HOST has no controller")
+    assert not fleet(waiting, "upgrade").ok
 
 
 def test_the_document_groups_by_cause_and_by_version():
