@@ -16,6 +16,7 @@ BUSY = (
     "/var/lib/kubelet",
     "/var/lib/containerd",
     "/var/lib/cni",
+    "/var/lib/gpunode/metrics",
 )
 
 

@@ -75,11 +75,12 @@ class BootUnit:
         return "" if result.ok else systemd.last_log_lines(self.name) or result.tail()
 
 
-def enable(unit: Path) -> None:
+def enable(unit: Path, wants: Path | None = None) -> None:
     # `systemctl enable` would reload systemd, which can cost running containers their GPUs.
-    WANTED.mkdir(exist_ok=True)
-    (WANTED / unit.name).unlink(missing_ok=True)
-    (WANTED / unit.name).symlink_to(unit)
+    link = (wants or WANTED) / unit.name
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(unit)
 
 
 def is_starting(unit: str) -> bool:

@@ -39,6 +39,13 @@ def observe() -> Kubelet:
     return from_arguments(found[0].arguments(), has_credentials=has_credentials)
 
 
+def kubeconfig() -> Path | None:
+    """The kubelet's own credentials, whether or not it runs."""
+    named = [processes.flag_value(process.arguments(), "--kubeconfig") for process in processes.on_host("kubelet")]
+    paths = (Path(path) for path in (*named, *_CREDENTIALS) if path and not path.endswith(".pem"))
+    return next((path for path in paths if path.exists()), None)
+
+
 def from_arguments(arguments: list[str], *, has_credentials: bool) -> Kubelet:
     def flag(name: str) -> str | None:
         return processes.flag_value(arguments, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import commands
@@ -13,8 +14,18 @@ def is_booted() -> bool:
 
 
 def properties(unit: str, *names: str) -> dict[str, str]:
-    printed = commands.output(["systemctl", "show", f"--property={','.join(names)}", "--", unit])
-    return dict(line.split("=", 1) for line in printed.splitlines() if "=" in line)
+    return properties_of([unit], *names)[unit]
+
+
+def properties_of(units: Sequence[str], *names: str) -> dict[str, dict[str, str]]:
+    """By unit, in one call."""
+    if not units:
+        return {}
+    printed = commands.output(["systemctl", "show", f"--property={','.join(names)}", "--", *units])
+    return {
+        unit: dict(line.split("=", 1) for line in block.splitlines() if "=" in line)
+        for unit, block in zip(units, printed.split("\n\n"))
+    }
 
 
 def is_active(unit: str) -> bool:

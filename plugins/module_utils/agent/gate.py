@@ -1,0 +1,196 @@
+"""Keep the kubelet waiting until the GPUs work, and let a node back in once they do."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from ..checks import host
+from ..checks.findings import Finding
+from ..errors import GpuNodeError
+from ..host import commands, maintenance, processes
+from . import examination, holds, preparation, reports, survival
+from .examination import Examination
+from .reports import Report
+from .settings import Settings
+
+UNIT = "gpunode-gate.service"
+PUBLISHER = "gpunode-publish.service"
+RECOVERY = "gpunode-recover.service"
+_PAUSE = 3
+_RECOVERY_PAUSE = 20
+_RECOVERY_TIMEOUT = 180
+_LONGEST_PREPARATION = 60  # then the checks say what it is waiting for
+_HANG = 20  # a check that the deadline cut off sooner was only unlucky
+_INSTALLERS = ("apt", "apt-get", "dpkg", "dnf", "dnf5", "yum", "rpm", "dkms")
+_UNFINISHED = Finding(
+    "fail",
+    "it was stopped before its first checks had ended",
+    "the gate has not finished",
+    f"See `journalctl -u {UNIT}`.",
+    "gate.finished",
+)
+
+
+def at_boot(settings: Settings) -> Report:
+    """The policy holds from the start, so a gate that is killed lets no GPU work through."""
+    if not settings.gate:  # it was turned off, and systemd still has its unit
+        return Report([])
+    began = time.monotonic()
+    with _exclusively(settings.gate_timeout):
+        if not examination.has_gpus():
+            print("This machine has no NVIDIA GPU, and never had one.")
+            holds.release()
+            return _store(Report([]))
+        # Pods may be running by now, and it is not for the gate to take their plugin away.
+        late = holds.kubelet_is_up()
+        policy = "warn" if late else settings.gate_policy
+        _store(Report([_UNFINISHED], policy=policy))
+        try:
+            holds.impose(policy)
+        except OSError as error:
+            print(f"The device plugin cannot be held back: {error}", flush=True)
+        report = _try_until(began + settings.gate_timeout, policy)
+        report = _store(replace(report, seconds=round(time.monotonic() - began, 1)))
+        if report.failures:
+            preparation.stop_waiting()
+        else:
+            _open()
+            if settings.survive_reset and not late:
+                survival.request()
+        return report
+
+
+def by_hand(settings: Settings) -> Report:
+    """A gate that has passed stays passed until the next boot. One that has failed is tried again."""
+    if not settings.gate:
+        seen = _attempt(settings.gate_timeout, again=False) if examination.has_gpus() else None
+        return Report(seen.findings if seen else [])
+    if reports.load(reports.GATE):
+        deadline = time.monotonic() + settings.gate_timeout
+        with _exclusively(settings.gate_timeout):
+            report = reports.load(reports.GATE) or Report([])
+            if report.failures:
+                report = _store(replace(_try_until(deadline, report.policy), seconds=report.seconds))
+            if holds.UNFIT.exists() and not report.failures:
+                _reopen()
+    else:
+        report = at_boot(settings)
+    commands.run(["systemctl", "restart", "--no-block", PUBLISHER, *([RECOVERY] if report.failures else [])])
+    return report
+
+
+def recover() -> None:
+    """Runs for as long as the gate's verdict is against the node. Each try has a deadline."""
+    while holds.UNFIT.exists():
+        if not _someone_is_installing():
+            with _exclusively(_RECOVERY_TIMEOUT):
+                _try_recovery()
+        if holds.UNFIT.exists():
+            time.sleep(_RECOVERY_PAUSE)
+
+
+def _try_recovery() -> None:
+    before = reports.load(reports.GATE) or Report([_UNFINISHED], policy="warn")
+    report = before
+    if before.failures:
+        seen = _attempt(_RECOVERY_TIMEOUT, again=True, give_way=lambda: bool(maintenance.holder()))
+        if seen is None:
+            return
+        report = _store(replace(before, findings=seen.findings, time=time.time()))
+    if not report.failures:
+        _reopen()
+    if not report.failures or _gist(report) != _gist(before):
+        print(f"The node is {report.summary}", flush=True)
+        commands.run(["systemctl", "restart", "--no-block", PUBLISHER])
+
+
+def _someone_is_installing() -> bool:
+    """A module that is loaded between two packages could be the old one."""
+    return bool(maintenance.holder()) or any(
+        process.name in _INSTALLERS and process.shares_our_root() for process in processes.running()
+    )
+
+
+def _gist(report: Report | None) -> list[tuple[str, str]]:
+    return [(finding.id, finding.cause) for finding in report.failures] if report else []
+
+
+def _try_until(deadline: float, policy: str) -> Report:
+    report = None
+    while True:
+        seen = _attempt(max(deadline - time.monotonic(), 1), again=report is not None)
+        unlucky = seen is None or (seen.cut_short_after is not None and seen.cut_short_after < _HANG)
+        if report and unlucky:
+            return report
+        before, report = report, Report(seen.findings if seen else [_UNFINISHED], policy=policy)
+        if not report.failures or time.monotonic() + _PAUSE >= deadline:
+            return report
+        if _gist(report) != _gist(before):
+            print(f"Waiting up to {deadline - time.monotonic():.0f} s. The node is {report.summary}", flush=True)
+            _store(report)
+        time.sleep(_PAUSE)
+
+
+def _attempt(timeout: float, *, again: bool, give_way: Callable[[], bool] = lambda: False) -> Examination | None:
+    deadline = time.monotonic() + timeout
+    try:
+        busy = preparation.prepare(min(timeout, _LONGEST_PREPARATION), again=again)
+    except (GpuNodeError, OSError) as error:
+        print(error, flush=True)
+        busy = []
+    if preparation.MIG in busy[:1]:  # it may be resetting a GPU, which fails while anything has that open
+        return Examination([_still_starting(busy[0])])
+    subject = partial(examination.this_node, patience=0, with_runtime=False)
+    seen = examination.examine(host.GATE_CHECKS, subject, max(deadline - time.monotonic(), 1), give_way=give_way)
+    return replace(seen, findings=[*seen.findings, _still_starting(busy[0])]) if seen and busy else seen
+
+
+def _still_starting(unit: str) -> Finding:
+    fix = f"See `systemctl list-jobs` and `journalctl -u {unit}`."
+    return Finding("fail", f"{unit} is still starting", "the GPUs are still being set up", fix, "gate.units")
+
+
+def _store(report: Report) -> Report:
+    reports.store(reports.GATE, report)
+    return report
+
+
+def _open() -> None:
+    holds.release()
+    holds.UNFIT.unlink(missing_ok=True)
+
+
+def _reopen() -> None:
+    holds.release()
+    holds.start_refused_kubelets()
+    commands.run(["systemctl", "reset-failed", UNIT])
+    holds.UNFIT.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _exclusively(timeout: float) -> Iterator[None]:
+    """A record lock, because a forked child that never ends must not inherit it."""
+    reports.DIRECTORY.mkdir(mode=0o755, exist_ok=True)
+    handle = os.open(reports.DIRECTORY / "gate.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + timeout
+    try:
+        while True:
+            try:
+                fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except (BlockingIOError, PermissionError):
+                if time.monotonic() >= deadline:
+                    raise GpuNodeError(
+                        f"Another run of the gate is still at work after {timeout:g} s. "
+                        f"See `journalctl -u {UNIT} -u {RECOVERY}`, then try again."
+                    ) from None
+                time.sleep(0.5)
+        yield
+    finally:
+        os.close(handle)

@@ -1,0 +1,69 @@
+"""Keep the kubelet from the API server until the device plugin has registered, so that it admits its GPU pods again.
+
+systemd sets the filter before this program starts and lifts it when this program ends, however that happens.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from ..errors import GpuNodeError
+from ..host import commands, kubelet, systemd, waiting
+from ..host.files import read_text, write_atomically
+from ..runtime import pod_resources
+from . import holds, reports
+
+UNIT = "gpunode-hold.service"
+KUBELET = "kubelet.service"
+DUE = reports.DIRECTORY / "hold-due"
+HOLDING = reports.DIRECTORY / "holding"
+IMPOSE = ("set-property", "--runtime", KUBELET, "IPAddressDeny=any", "IPAddressAllow=localhost")
+LIFT = ("set-property", "--runtime", KUBELET, "IPAddressDeny=", "IPAddressAllow=")
+
+
+def request() -> None:
+    """A node that has never offered a GPU has no pod to save, and may need the API server to join."""
+    if pod_resources.GPU_RESOURCE_PREFIX in read_text(holds.SOCKETS / holds.CHECKPOINT):
+        write_atomically(DUE, b"")
+
+
+def allocated_resources(checkpoint: str) -> set[str]:
+    """The checkpoint's format is the kubelet's own, so this is only a hint at what to wait for."""
+    return set(re.findall(r'"ResourceName":\s*"(nvidia\.com/[^"]+)"', checkpoint))
+
+
+def is_registered(offered: Collection[str], allocated: Collection[str]) -> bool:
+    """With MIG, the plugin registers one resource after another."""
+    return bool(offered) and set(allocated) <= set(offered)
+
+
+def await_plugin(timeout: float) -> bool:
+    began, allocated = time.monotonic(), allocated_resources(read_text(holds.SOCKETS / holds.CHECKPOINT))
+
+    def look() -> bool:
+        if not any(holds.SOCKETS.glob("nvidia-*.sock")):
+            return False
+        try:
+            return is_registered(pod_resources.allocatable_devices(Path(kubelet.observe().root_dir)), allocated)
+        except (GpuNodeError, OSError):  # the kubelet is not up yet
+            return False
+
+    registered = waiting.poll(look, bool, timeout=timeout)
+    if registered:
+        print(f"The device plugin registered after {time.monotonic() - began:.0f} s.")
+    else:
+        print(
+            f"The device plugin has not registered {', '.join(sorted(allocated)) or 'any GPU'} in {timeout:g} s. "
+            "The kubelet goes on, and will reject the pods that had those. Read the log of the plugin's static pod."
+        )
+    return registered
+
+
+def lift_leftover() -> None:
+    """For the case that systemd's own attempt has failed."""
+    if HOLDING.exists() and systemd.properties(UNIT, "ActiveState").get("ActiveState") in ("inactive", "failed"):
+        commands.output(["systemctl", *LIFT])
+        HOLDING.unlink(missing_ok=True)

@@ -1,0 +1,182 @@
+import json
+import socket
+import time
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.agent import (
+    cli,
+    examination,
+    gate,
+    holds,
+    preparation,
+    reports,
+    survival,
+    watch,
+)
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.examination import Examination
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.reports import Report
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.settings import Settings
+from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
+from ansible_collections.gpunode.stack.plugins.module_utils.driver import mig_declaration
+from ansible_collections.gpunode.stack.plugins.module_utils.driver.mig_declaration import Entry
+from ansible_collections.gpunode.stack.plugins.module_utils.host import maintenance, processes
+
+GOOD = Examination([Finding("ok", "fine", id="driver.loaded")])
+BAD = Examination([Finding("fail", "no module", "not loaded", "Load it.", "driver.loaded")])
+UNKNOWN = Examination([Finding("fail", "EIO", "the check could not run", "", "driver.loaded")])
+CUT_OFF = Examination([Finding("fail", "", "the check hangs", "", "gpu.present")], cut_short_after=0.5)
+
+
+@pytest.fixture
+def answers(machine, monkeypatch):
+    """What the checks will say, the last for ever. Time passes only in sleep."""
+    queue, clock = [], [0]
+    monkeypatch.setattr(examination, "examine", lambda *_, **__: queue.pop(0) if queue[1:] else queue[0])
+    monkeypatch.setattr(examination, "has_gpus", lambda: True)
+    monkeypatch.setattr(preparation, "prepare", lambda *_, **__: [])
+    monkeypatch.setattr(preparation, "stop_waiting", lambda: None)
+    monkeypatch.setattr(processes, "running", list)
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
+    return queue
+
+
+def held():
+    return (holds.UNFIT.exists(), bool(holds.blocked_sockets()), holds.KUBELET_BLOCKED.exists())
+
+
+def test_it_tries_until_the_driver_is_there(answers):
+    answers += [BAD] * 20 + [GOOD]
+    report = gate.at_boot(Settings())
+    assert (report.fit, report.seconds, held()) == (True, 60, (False, False, False))
+    assert reports.load(reports.GATE) == report
+
+
+@pytest.mark.parametrize("seen", [BAD, UNKNOWN])
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [("quarantine", (True, True, False)), ("block_kubelet", (True, True, True)), ("warn", (True, False, False))],
+)
+def test_the_policy_holds_from_the_deadline_until_the_node_is_fit(answers, machine, seen, policy, expected):
+    answers.append(seen)
+    assert 27 <= gate.at_boot(Settings(gate_policy=policy, gate_timeout=30)).seconds <= 30
+    assert held() == expected
+    answers += [BAD, GOOD]
+    gate.recover()
+    assert (held(), reports.load(reports.GATE).fit) == ((False, False, False), True)
+    assert machine[-1] == "systemctl restart --no-block gpunode-publish.service"
+
+
+def test_the_deadline_does_not_hide_the_cause(answers):
+    answers += [BAD, CUT_OFF]
+    assert gate.at_boot(Settings()).cause.id == "driver.loaded"
+
+
+def test_a_gate_that_dies_leaves_the_policy_in_force(answers):
+    with pytest.raises(IndexError):
+        gate.at_boot(Settings())
+    assert (held(), reports.load(reports.GATE).cause.id) == ((True, True, False), "gate.finished")
+
+
+def test_good_checks_do_not_pass_while_a_unit_is_at_work(answers, monkeypatch):
+    answers.append(GOOD)
+    monkeypatch.setattr(preparation, "prepare", lambda *_, **__: ["gpunode-cdi.service"])
+    assert gate.at_boot(Settings()).cause.id == "gate.units"
+
+
+def test_a_running_kubelet_keeps_its_plugin(answers, monkeypatch):
+    answers.append(BAD)
+    monkeypatch.setattr(holds, "kubelet_is_up", lambda: True)
+    assert gate.by_hand(Settings()).policy == "warn"
+    assert held() == (True, False, False)
+
+
+def test_by_hand_it_tries_again_only_after_a_failure(answers):
+    answers.append(BAD)
+    gate.at_boot(Settings())
+    answers[:] = [GOOD, BAD]
+    assert (gate.by_hand(Settings()).fit, held()) == (True, (False, False, False))
+    assert gate.by_hand(Settings()).fit
+
+
+def test_a_machine_that_never_had_a_gpu_passes(answers, monkeypatch):
+    monkeypatch.setattr(examination, "has_gpus", lambda: False)
+    assert (gate.at_boot(Settings()).findings, held()) == ([], (False, False, False))
+
+
+def test_recovery_waits_for_an_upgrade(answers, monkeypatch):
+    answers.append(BAD)
+    gate.at_boot(Settings(gate_timeout=10))
+    answers[:] = [GOOD]
+    monkeypatch.setattr(maintenance, "holder", lambda: "a rollout" if time.monotonic() < 1000 else None)
+    gate.recover()
+    assert time.monotonic() >= 1000
+
+
+def test_the_hold_is_asked_for_only_on_a_fit_node_that_has_offered_gpus(answers):
+    surviving = Settings(survive_reset=True)
+    answers.append(GOOD)
+    gate.at_boot(surviving)
+    (holds.SOCKETS / holds.CHECKPOINT).write_text('{"RegisteredDevices":{"nvidia.com/gpu":[]}}')
+    gate.at_boot(Settings())
+    answers[:] = [BAD]
+    gate.at_boot(surviving)
+    assert not survival.DUE.exists()
+    answers[:] = [GOOD]
+    gate.at_boot(surviving)
+    assert survival.DUE.exists()
+
+
+def test_every_socket_of_the_plugin_is_blocked_and_no_other(machine, monkeypatch):
+    holds.SOCKETS.mkdir(parents=True)
+    (holds.SOCKETS / holds.CHECKPOINT).write_text('{"nvidia.com/mig-3g.40gb.shared":[],"example.com/nic":[]}')
+    for name in ("nvidia-renamed.sock", "nic.sock"):
+        (holds.SOCKETS / name).touch()
+    monkeypatch.setattr(mig_declaration, "read", lambda: (Entry(("all",), {"1g.10gb+me": 1}),))
+    monkeypatch.chdir(holds.SOCKETS)
+    holds.block_sockets()
+    for resource in ("gpu", "gpu.shared", "mig-3g.40gb", "mig-1g.10gb.me", "mig-1g.10gb.me.shared", "renamed"):
+        path = holds.SOCKETS / f"nvidia-{resource}.sock"
+        with pytest.raises(OSError, match="not empty"):
+            path.rmdir()  # Go's os.Remove tries this too
+        with socket.socket(socket.AF_UNIX) as listener, pytest.raises(OSError, match="in use"):
+            listener.bind(path.name)
+    holds.release()
+    assert {path.name for path in holds.SOCKETS.iterdir()} == {holds.CHECKPOINT, "nic.sock"}
+
+
+@pytest.mark.parametrize(
+    ("seen", "code", "fit"), [(GOOD, 0, True), (BAD, 1, False), (UNKNOWN, 2, None), (None, 2, None)]
+)
+def test_the_exit_codes_of_check(answers, monkeypatch, capsys, seen, code, fit):
+    answers.append(seen)
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    assert cli.main(["check", "--json"]) == code
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["fit"] is fit
+    assert cli.main(["check"]) == code
+    assert capsys.readouterr().out.splitlines()[0] == printed["summary"]
+
+
+def test_a_crash_or_a_lack_of_rights_is_not_taken_for_an_unfit_node(answers, monkeypatch, capsys):
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    assert cli.main(["check"]) == 2
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    assert cli.main(["check"]) == 2
+    assert "sudo" in capsys.readouterr().out
+
+
+def test_the_watch_reports_and_holds_nothing(answers):
+    answers.append(BAD)
+    watch.run()
+    assert (reports.load(reports.WATCH).fit, held()) == (False, (False, False, False))
+
+
+def test_a_failed_gate_speaks_for_the_node_and_otherwise_the_newest_report():
+    failed, passed, watched = Report(BAD.findings, 1), Report(GOOD.findings, 1), Report(UNKNOWN.findings, 2)
+    assert reports.current(failed, watched) == failed
+    assert reports.current(passed, watched) == watched
+    assert reports.current(replace(passed, time=3), watched).fit
+    assert reports.current(Report([]), None) is None

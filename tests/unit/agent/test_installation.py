@@ -1,0 +1,167 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.agent import (
+    installation,
+    settings,
+    survival,
+    survival_limits,
+    units,
+)
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.installation import Observed
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.reports import Report
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.settings import Settings
+from ansible_collections.gpunode.stack.plugins.module_utils.agent.survival_limits import Circumstances
+from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
+from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+
+CONTENT = units.PROGRAM.content()
+KUBELET = {"kubelet.service": {"LoadState": "loaded", "MainPID": "7"}}
+TIMER = {units.TIMER: {"LoadState": "loaded", "ActiveState": "active", "Description": "Check the GPUs every 300 s"}}
+FAILED = Report([Finding("fail", "", "broken", "", "driver.loaded")], policy="quarantine")
+
+
+def installed(wanted, **changes):
+    links = frozenset(link for link, needed in units.links(wanted).items() if needed)
+    seen = Observed(CONTENT, True, wanted.as_text(), units.files(wanted), links, units={**KUBELET, **TIMER})
+    return replace(seen, **{"verdict": Report([]), **changes})
+
+
+def steps(seen, wanted):
+    return [step.summary for step in installation.plan(seen, wanted).steps]
+
+
+def reloads(summaries):
+    return any(summary.startswith("reload systemd") for summary in summaries)
+
+
+def test_an_image_gets_only_files():
+    summaries = steps(Observed(), Settings())
+    assert {summary.split()[0] for summary in summaries} == {"write", "link"}
+    for kubelet in ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent"):
+        assert f"link /etc/systemd/system/{kubelet}.service.wants/gpunode-gate.service" in summaries
+
+
+def test_a_second_run_has_nothing_to_do():
+    assert steps(installed(Settings()), Settings()) == steps(Observed(), None) == []
+
+
+def test_systemd_is_reloaded_only_where_this_boot_needs_it():
+    serving = steps(Observed(units=KUBELET), Settings())
+    assert "leave the gate open until the next boot" in serving
+    assert not reloads(serving)
+    assert not reloads(steps(installed(Settings()), Settings(gate_policy="block_kubelet", gate_timeout=60)))
+    assert reloads(steps(installed(Settings()), Settings(watch_interval=30)))
+    assert reloads(steps(Observed(units={"kubelet.service": {"LoadState": "loaded", "MainPID": "0"}}), Settings()))
+
+
+def test_no_reload_costs_a_container_its_gpu(machine, monkeypatch):
+    monkeypatch.setattr(installation.exposure, "exposed", lambda: ["a container"])
+    plan = installation.plan(installed(Settings()), Settings(watch_interval=30))
+    plan.steps[-1].apply()
+    assert (machine, "from the next boot" in plan.facts["remaining"]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "lifts"),
+    [
+        (None, True),
+        (Settings(gate=False), True),
+        (Settings(gate_policy="warn"), True),
+        (Settings(gate_timeout=60), False),
+    ],
+)
+def test_a_quarantine_ends_with_the_setting_that_made_it(wanted, lifts):
+    summaries = steps(installed(Settings(), verdict=FAILED, blocked=True), wanted)
+    assert ("lift the gate's holds" in summaries, any("on the Node" in line for line in summaries)) == (lifts, lifts)
+
+
+def test_removal_takes_away_all_that_installing_wrote():
+    wanted = Settings(gate_policy="block_kubelet", survive_reset=True)
+    written = {summary.split()[1] for summary in steps(Observed(), wanted)}
+    removal = steps(installed(wanted, metrics=Path("/m.prom")), None)
+    assert {summary.split()[1] for summary in removal if summary.startswith("remove")} == written | {"/m.prom"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"gate_timeout": 0}, {"watch_interval": None}, {"metrics_file": "gpu.prom"}, {"metrics_file": "/etc/passwd"}],
+)
+def test_bad_settings_are_refused(options):
+    with pytest.raises(GpuNodeError, match=next(iter(options))):
+        Settings(**options)
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"format": 2}', '{"format": 1, "gate_policy": "other"}'])
+def test_a_damaged_file_leaves_the_boot_its_gate(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(settings, "PATH", tmp_path / "agent.json")
+    settings.PATH.write_text(text)
+    assert settings.read() == Settings()
+    settings.PATH.write_bytes(b'\xef\xbb\xbf{"format": 1,\r\n"gate_timeout": 77, "of_a_later_release": 1}')
+    assert settings.read().gate_timeout == 77
+
+
+@pytest.mark.parametrize(
+    ("seen", "options", "reason"),
+    [
+        ({}, {"gate": False}, "the gate is off"),
+        ({}, {"static_plugin": False}, "not a static pod"),
+        ({"embedded": "k3s"}, {}, "k3s reaches its API server through a proxy"),
+        ({"loopback": "localhost"}, {}, "through localhost"),
+        ({"kubelet_unit": None}, {}, "a cgroup of its own"),
+        ({"has_own_filter": True}, {}, "IPAddressAllow"),
+        ({"can_filter": False}, {}, "CONFIG_CGROUP_BPF"),
+    ],
+)
+def test_survival_is_refused_with_the_reason(seen, options, reason):
+    possible = {"gate": True, "static_plugin": True}
+    survival_limits.require_possible(Circumstances(), **possible)
+    with pytest.raises(GpuNodeError, match=reason):
+        survival_limits.require_possible(Circumstances(**seen), **{**possible, **options})
+
+
+def test_loopback_addresses():
+    hosts = ("127.0.0.1", "127.0.1.1", "::1", "localhost", "0.0.0.0", "192.0.2.1")
+    assert list(map(survival_limits.is_loopback, hosts)) == [True] * 5 + [False]
+
+
+def test_the_hold_lasts_until_each_allocated_resource_is_back():
+    entries = [{"ResourceName": name} for name in ("nvidia.com/mig-1g.10gb", "nvidia.com/gpu", "example.com/nic")]
+    allocated = survival.allocated_resources(json.dumps({"Data": {"PodDeviceEntries": entries}}))
+    assert not survival.is_registered(["nvidia.com/gpu"], allocated)
+    assert survival.is_registered(["nvidia.com/gpu", "nvidia.com/mig-1g.10gb"], allocated)
+    assert not survival.is_registered([], [])
+
+
+def rewritten(change):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(CONTENT)) as old, zipfile.ZipFile(packed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return CONTENT[: CONTENT.index(b"PK")] + packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda name, data: b"raise SystemExit(9)" if name.endswith(".py") else data,
+        lambda name, data: b"\0\0" + data[2:] if name.endswith(".pyc") else data,
+    ],
+    ids=["from its byte code", "from its sources on another Python"],
+)
+def test_the_program_runs_alone(change, tmp_path):
+    path, content = tmp_path / "gpunode", rewritten(change)
+    path.write_bytes(content)
+    assert b"bundle" in subprocess.check_output([sys.executable, "-I", "-S", path, "--help"])
+    late = f"import sys; sys.path.insert(0, {str(path)!r}); from gpunode.agent import bundle, publisher"
+    subprocess.run([sys.executable, "-I", "-S", "-c", late], check=True)
+    assert not units.PROGRAM.is_current(content)
+    assert units.PROGRAM.is_current(rewritten(lambda _, data: data))
+    assert not units.PROGRAM.is_current(CONTENT[:-100])
