@@ -89,6 +89,7 @@ def test_a_broken_driver_is_quarantined_with_the_api_server_down_and_recovers(no
     until(node, "the new pod to run", lambda: boots.running_pods(node))
     assert not boots.is_cordoned(node)
     boots.await_condition(node, "True")
+    node.sh("test -c /proc/$(pgrep -x nvidia-device-p)/root/dev/nvidia-uvm")
 
 
 @pytest.mark.exhaustive

@@ -167,6 +167,7 @@ def _open() -> None:
 
 
 def _reopen() -> None:
+    holds.restart_blocked_plugin()
     holds.release()
     holds.start_refused_kubelets()
     commands.run(["systemctl", "reset-failed", UNIT])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+import signal
 from pathlib import Path
 
 from ..driver import boot_unit, mig_declaration
 from ..errors import GpuNodeError
-from ..host import commands, systemd
+from ..host import commands, processes, systemd
 from ..host.files import read_text, write_atomically
 from . import reports
 
@@ -18,6 +20,7 @@ CHECKPOINT = "kubelet_internal_checkpoint"
 # Units test for these two.
 UNFIT = reports.DIRECTORY / "unfit"
 KUBELET_BLOCKED = reports.DIRECTORY / "kubelet-blocked"
+_PLUGIN = "nvidia-device-plugin"[:15]  # as the kernel keeps it
 _NOTE = "gpunode-quarantine"
 _NOTE_TEXT = b"This directory keeps the device plugin from offering GPUs until the node is fit. See `gpunode check`.\n"
 
@@ -61,6 +64,15 @@ def release() -> None:
         with contextlib.suppress(OSError):  # once it is empty, the plugin may take its place at any moment
             path.rmdir()
     KUBELET_BLOCKED.unlink(missing_ok=True)
+
+
+def restart_blocked_plugin() -> None:
+    """Its container has the device files of an unfit node, and it would leave the missing ones out of its pods."""
+    if blocked_sockets():
+        for process in processes.running():
+            if process.name == _PLUGIN and "kubepods" in process.cgroups():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGTERM)
 
 
 def start_refused_kubelets() -> None:

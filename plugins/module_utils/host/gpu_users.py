@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from . import processes
+from . import processes, waiting
 from .processes import Process
 
 
@@ -31,6 +31,16 @@ def pod_name(uid: str, logs: Path = Path("/var/log/pods")) -> str:
 
 def holders() -> list[Process]:
     """Processes that have a GPU device open, or mapped: that outlasts closing it."""
+    # Our own checks open the GPUs for a moment now and then, which is no reason to refuse anything.
+    return waiting.poll(_holders, lambda found: not any(map(_is_checking, found)), timeout=30)
+
+
+def _is_checking(process: Process) -> bool:
+    ours = re.search(r"(?m)/gpunode-(gate|recover|watch)\.service$", process.cgroups())
+    return bool(ours) and process.cgroups() != Process(os.getpid(), "").cgroups()
+
+
+def _holders() -> list[Process]:
     return [
         process
         for process in processes.running()

@@ -21,7 +21,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils.agent.settings impor
 from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
 from ansible_collections.gpunode.stack.plugins.module_utils.driver import mig_declaration
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.mig_declaration import Entry
-from ansible_collections.gpunode.stack.plugins.module_utils.host import maintenance, processes
+from ansible_collections.gpunode.stack.plugins.module_utils.host import gpu_users, maintenance, processes
 
 GOOD = Examination([Finding("ok", "fine", id="driver.loaded")])
 BAD = Examination([Finding("fail", "no module", "not loaded", "Load it.", "driver.loaded")])
@@ -180,3 +180,30 @@ def test_a_failed_gate_speaks_for_the_node_and_otherwise_the_newest_report():
     assert reports.current(passed, watched) == watched
     assert reports.current(replace(passed, time=3), watched).fit
     assert reports.current(Report([]), None) is None
+
+
+def test_recovery_restarts_only_a_plugin_in_a_pod_that_was_blocked(answers, monkeypatch):
+    found = {
+        1: ("nvidia-device-p", "/kubepods.slice/x"),
+        2: ("nvidia-device-p", "/user.slice"),
+        3: ("python3", "/kubepods.slice/y"),
+    }
+    ended = []
+    monkeypatch.setattr(processes, "running", lambda: [processes.Process(pid, found[pid][0]) for pid in found])
+    monkeypatch.setattr(processes.Process, "cgroups", lambda process: found[process.pid][1])
+    monkeypatch.setattr("os.kill", lambda pid, _: ended.append(pid))
+    for policy, expected in (("warn", []), ("quarantine", [1])):
+        answers[:] = [BAD]
+        gate.at_boot(Settings(gate_policy=policy))
+        answers[:] = [GOOD]
+        gate.recover()
+        assert ended == expected
+
+
+def test_the_watch_is_not_taken_for_a_user_of_the_gpus(answers, monkeypatch):
+    watching, training = processes.Process(-1, "nvidia-smi"), processes.Process(-2, "train")
+    cgroups = {watching: "0::/system.slice/gpunode-watch.service\n"}
+    monkeypatch.setattr(processes, "running", lambda: [training, watching][: 2 if time.monotonic() < 3 else 1])
+    monkeypatch.setattr(processes.Process, "cgroups", lambda process: cgroups.get(process, ""))
+    monkeypatch.setattr(processes.Process, "open_files", lambda _: {"/dev/nvidia0"})
+    assert gpu_users.holders() == [training]
