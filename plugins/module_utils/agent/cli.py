@@ -1,4 +1,7 @@
-"""The `gpunode` command. It exits with 0 for a fit node, 1 for one that is not, and 2 if it could not tell."""
+"""The `gpunode` command. It exits with 0 for a fit node, 1 for one that is not, and 2 if it could not tell.
+
+Each subcommand imports only what it needs, because several of them run while the node boots.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..errors import GpuNodeError
-from . import gate, reports, settings, survival, watch
+from . import reports, settings
 from .reports import Report
 
 _EXIT_CODES = {True: 0, False: 1, None: 2}
@@ -34,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpunode", description=__doc__.partition(". ")[2])
+    parser = argparse.ArgumentParser(prog="gpunode", epilog="Exit status: 0 fit, 1 not fit, 2 could not tell.")
     commands = parser.add_subparsers(required=True, dest="command", metavar="{check,gate,bundle}")
 
     command = commands.add_parser("check", help="check the node, and change nothing")
@@ -70,12 +73,16 @@ def _as_json(report: Report | None, summary: str) -> str:
 
 
 def _check(options: argparse.Namespace) -> int:
+    from . import watch
+
     report = watch.check(options.timeout)
     print(_as_json(report, report.summary) if options.json else report.table().rstrip())
     return _EXIT_CODES[report.fit]
 
 
 def _gate(options: argparse.Namespace) -> int:
+    from . import gate
+
     wanted = settings.read()
     wanted = replace(wanted, gate_timeout=options.timeout or wanted.gate_timeout)
     report = gate.at_boot(wanted) if options.at_boot else gate.by_hand(wanted)
@@ -86,7 +93,7 @@ def _gate(options: argparse.Namespace) -> int:
 
 
 def _bundle(options: argparse.Namespace) -> int:
-    from . import bundle  # here and below, what a boot does not need is not imported before it
+    from . import bundle, watch
 
     try:
         report: Report | str = watch.check(120)
@@ -105,14 +112,20 @@ def _publish(_: argparse.Namespace) -> int:
 
 
 def _watch(_: argparse.Namespace) -> int:
+    from . import watch
+
     watch.run()
     return 0
 
 
 def _recover(_: argparse.Namespace) -> int:
+    from . import gate
+
     gate.recover()
     return 0
 
 
 def _hold(_: argparse.Namespace) -> int:
+    from . import survival
+
     return 0 if survival.await_plugin(settings.read().survive_reset_timeout) else 1

@@ -98,6 +98,8 @@ SyslogIdentifier=gpunode
 ExecStart={PROGRAM.command} publish
 Restart=on-failure
 RestartSec=30
+# It runs while the kubelet starts.
+CPUWeight=10
 Nice=19
 """
 

@@ -15,7 +15,7 @@ from ..errors import GpuNodeError
 from ..host import commands, exposure, kernel_log, kernels, kubelet, pci, secure_boot, systemd
 from ..host.files import read_text
 from ..host.processes import Process
-from ..runtime import cri, crio_api, daemon, pod_resources, static_plugin
+from ..runtime import cri, daemon, pod_resources, static_plugin
 
 T = TypeVar("T")
 _TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
@@ -143,6 +143,8 @@ class Node:
     @cached_property
     def runtime(self) -> cri.LiveConfig:
         if self.expected.runtime == "crio":
+            from ..runtime import crio_api  # it brings in HTTP and TLS, which the boot gate would wait for
+
             return crio_api.live_config(self.kubelet.runtime_socket or crio_api.DEFAULT_SOCKET)
         running = daemon.for_kubernetes()  # k3s has its kubelet inside, and a socket of its own
         return cri.live_config(self.kubelet.runtime_socket or (running and running.socket) or cri.DEFAULT_SOCKET)
