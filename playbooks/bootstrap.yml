@@ -66,7 +66,7 @@
       ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
       vars:
         __k8s_gpu_stack_expect_plugin: "{{ __k8s_gpu_stack_has_plugin }}"
-        __k8s_gpu_stack_worth_probing: "{{ nvidia_driver_changed or container_toolkit_changed or k8s_gpu_stack_changed }}"
+        __k8s_gpu_stack_worth_probing: "{{ nvidia_driver_changed or container_toolkit_changed or __k8s_gpu_stack_affects_pods }}"
       when:
         - not __gpunode_image_build
         - not (ansible_check_mode and __k8s_gpu_stack_worth_probing)

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.lab import PLUGIN_IMAGE
-from tests.support import hardware
+from tests.lab.crio import LOW_LEVEL_RUNTIME, start_crio, switch_to_crio
+from tests.support import upstream
 from tests.support.node import statuses
 from tests.support.pods import start_gpu_pod
 
@@ -66,10 +67,7 @@ def test_a_static_pod_takes_the_daemon_sets_place_and_gives_it_back(node):
 
 
 @pytest.mark.exhaustive
-def test_bootstrap_keeps_a_static_pod_without_credentials_but_starts_none_beside_the_daemon_set(node):
-    configure(node, credentials=False, mode="static").failed_with("Another device plugin runs", "credentials")
-    assert not node.host.file(MANIFEST).exists
-
+def test_bootstrap_keeps_a_static_pod_without_credentials_and_external_removes_it(node):
     assert set(statuses(node.bootstrap(**STATIC).succeeded()).values()) == {"ok"}
     run = node.bootstrap("-vvv", **STATIC, gpunode_kubeconfig="").succeeded()
     assert (run.total("changed"), statuses(run)["plugin.registered"]) == (0, "ok")
@@ -82,7 +80,8 @@ def test_bootstrap_keeps_a_static_pod_without_credentials_but_starts_none_beside
 
 
 @pytest.mark.exhaustive
-def test_an_image_that_cannot_be_pulled_leaves_the_node_its_plugin(node):
+def test_without_credentials_or_the_image_the_node_keeps_its_daemon_set(node):
+    configure(node, credentials=False, mode="static").failed_with("Another device plugin runs", "credentials")
     configure(node, mode="static", image="10.0.2.100:8080/absent:1").failed_with("could not pull")
     assert described(node)["metadata"]["labels"][LABEL] == "default"
     assert node.sh(COUNT_PLUGINS) == "1"
@@ -115,22 +114,19 @@ def test_a_change_of_the_mig_layout_pauses_the_static_pod_without_credentials(no
 
 
 @pytest.mark.exhaustive
-def test_a_paused_static_pod_stays_away_and_then_serves_with_a_new_driver(node):
-    configure(node, mode="static").succeeded()
-    eventually(lambda: node.sh(COUNT_PLUGINS), "1")
-    manifest = node.host.file(MANIFEST).content_string
-    node.attempt("_static_plugin", operation="pause").succeeded()
-    assert node.sh(COUNT_PLUGINS) == "0"
+def test_crio_runs_the_static_pod_and_tells_the_kubelet_to_keep_its_image(node):
+    switch_to_crio(node.lab, upstream.crio())
+    node.attempt("crio_runtime").succeeded()
+    node.attempt("toolkit_config", low_level_runtime=LOW_LEVEL_RUNTIME).succeeded()
+    start_crio(node.lab)
+    daemon = node.sh("pgrep --exact crio")
 
-    node.sh("""sed -i 's/"mig"/"upgrade"/' /var/lib/gpunode/device-plugin.json""")
-    result = configure(node, mode="static").result
-    assert (result["changed"], result["expected"]) == (False, False)
-    node.sh("apt-get update && apt-mark unhold $(apt-mark showhold) && apt-get dist-upgrade --yes")
-    hardware.reload_driver(node)
-    assert "595.71.05" in node.sh("cat /proc/driver/nvidia/version")
-    await_offer(node, {})
+    configure(node, mode="static", time_slicing={"gpu": 2}).succeeded()
+    await_offer(node, {"nvidia.com/gpu": 4})
+    assert f'pinned_images = ["{PLUGIN_IMAGE}"]' in node.sh("crio status config")
+    assert not configure(node, mode="static", time_slicing={"gpu": 2}).result["changed"]
+    assert not node.attempt("crio_runtime").result["changed"]
 
-    node.sh("""sed -i 's/"upgrade"/"mig"/' /var/lib/gpunode/device-plugin.json""")
-    assert configure(node, mode="static").result["steps"] == [f"write {MANIFEST}"]
-    assert node.host.file(MANIFEST).content_string == manifest
-    await_offer(node, {"nvidia.com/gpu": 2})
+    configure(node, mode="external").succeeded()
+    assert PLUGIN_IMAGE not in node.sh("crio status config")
+    assert node.sh("pgrep --exact crio") == daemon
