@@ -2,11 +2,15 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/.dev
 export ANSIBLE_HOME := $(CURDIR)/.ansible
+# Each of Ansible's workers would compile the plugins anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 SCENARIOS := $(sort $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)))
 BENCHMARKS ?= $(sort $(basename $(notdir $(wildcard tests/benchmarks/[a-z]*.py))))
 NAME ?= default
 VENV := .venv/.synced
+LOCK := PATH="$$PATH:.tools/bin" uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+	--no-header --no-annotate pyproject.toml
 
 .PHONY: check test test-all scenario bench demo dist docs lock lab-tools
 .NOTPARALLEL:
@@ -44,8 +48,8 @@ docs: $(VENV)
 	python scripts/compatibility_page.py > docs/compatibility.md
 
 lock: $(VENV)
-	PATH="$$PATH:.tools/bin" uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
-		--no-header --no-annotate --group dev pyproject.toml --output-file requirements-dev.lock
+	$(LOCK) --group dev --output-file requirements-dev.lock
+	$(LOCK) --group publishing --output-file tests/integration/packaging/publishing.lock
 
 lab-tools:
 	@scripts/install-debs $$(grep -v '^#' tests/lab/host-packages.txt)
