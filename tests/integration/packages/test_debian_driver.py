@@ -66,11 +66,13 @@ def test_debians_driver_builds_in_both_flavours_stays_and_goes(fresh, subtests):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("fresh", ["12"], indirect=True)
 def test_debians_open_driver_builds_for_an_older_kernel(fresh):
-    """Debian 13 no longer has the headers of any kernel that its open module compiles against."""
+    """Debian 13 has the headers of no kernel that its open module compiles against, so it keeps Debian 12's."""
+    fresh.sh("cd /etc/apt && sed -n s/trixie/bookworm/p sources.list >sources.list.d/earlier.list")
     fresh.sh("apt-get purge --yes 'linux-image-*' && apt-get update")
     fresh.sh("apt-get install --yes --no-install-recommends linux-image-6.1.0-47-cloud-amd64")
     fresh.module("nvidia_repository", name="driver", source="distribution")
     options = {"source": "distribution", "flavour": "open"}
-    assert_built_and_stable(fresh, fresh.module("driver_packages", **options), options)
+    result = fresh.module("driver_packages", **options)
+    assert result["version"].startswith({"12": "535.", "13": "550."}[fresh.sh("cut -d. -f1 /etc/debian_version")])
+    assert_built_and_stable(fresh, result, options)
