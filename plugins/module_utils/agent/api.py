@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import ssl
+import tempfile
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +16,7 @@ from ..errors import GpuNodeError
 from .kubeconfig import Credentials, Kubeconfig
 
 _TIMEOUT = 15
+_MEMORY = "/dev/shm"
 
 
 class RefusedError(GpuNodeError):
@@ -93,8 +95,8 @@ def _context(config: Kubeconfig, credentials: Credentials) -> ssl.SSLContext:
     else:
         context.load_default_certs()
     if credentials.certificate:
-        # ssl takes a key only from a file, and this one is on no disk.
-        with os.fdopen(os.memfd_create("credentials"), "wb") as stream:
+        # ssl takes a key only from a file, and this one has no name. Not every build of Python has memfd_create.
+        with tempfile.TemporaryFile(dir=_MEMORY if os.path.isdir(_MEMORY) else None) as stream:
             stream.write(credentials.certificate + b"\n" + credentials.key)
             stream.flush()
             context.load_cert_chain(f"/proc/self/fd/{stream.fileno()}", password="")

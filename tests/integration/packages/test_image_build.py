@@ -14,6 +14,7 @@ def test_an_image_is_built_once(sealed):
     assert "nvidia-container-runtime" in sealed.sh("containerd config dump")
     assert "gpunode.conf" in sealed.sh("lsinitramfs /boot/initrd.img-*")
     assert sealed.sh("systemctl is-enabled gpunode-devices nvidia-persistenced").split() == ["enabled"] * 2
+    assert "bundle" in sealed.sh("test -f /etc/systemd/system/kubelet.service.wants/gpunode-gate.service && gpunode -h")
 
     built = sealed.listing()
     assert bootstrap(sealed).succeeded().total("changed") == 0
