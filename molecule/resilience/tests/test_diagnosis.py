@@ -1,5 +1,7 @@
 """Each fault gives one failure, which names it. With -s, this prints the table of faults and findings."""
 
+import json
+
 import pytest
 
 from tests.support import hardware
@@ -26,6 +28,10 @@ def credentials_for_nodes_only(node, directory, verbs):
     cluster = node.lab.cluster
     (directory / user).write_text(cluster.credentials(user, "viewers", f"https://127.0.0.1:{cluster.port}"))
     return str(directory / user)
+
+
+def patch_status(node, **status):
+    node.lab.kubectl("patch", "node", node.name, "--subresource=status", f"--patch={json.dumps({'status': status})}")
 
 
 def test_faults_that_nvidia_smi_does_not_show(node, tmp_path):
@@ -66,9 +72,11 @@ def test_faults_above_the_driver(node, tmp_path):
     expect(node, "rival CDI spec", "driver.cdi", "Delete /var/run/cdi/twin.yaml", status="warn")
 
     node.sh(f"rm /run/cdi/twin.yaml && systemctl set-property --runtime kubelet {NO_API_SERVER}")
-    patch = '--patch={"status": {"allocatable": {"nvidia.com/gpu": "1"}}}'
-    node.lab.kubectl("patch", "node", node.name, "--subresource=status", patch)
-    expect(node, "allocatable count wrong", "cluster.allocatable", "1 nvidia.com/gpu, while the kubelet has 2")
+    with node.lab.cluster.controllers.frozen():  # or the Node would soon be marked as unreachable
+        patch_status(node, allocatable={"nvidia.com/gpu": "1"})
+        expect(node, "allocatable count wrong", "cluster.allocatable", "1 nvidia.com/gpu, while the kubelet has 2")
+        patch_status(node, nodeInfo={"bootID": "earlier"})
+        expect(node, "Ready that predates this boot", "cluster.ready", "its Ready predates this boot")
 
     node.sh("sed -i s/runtimes.nvidia/runtimes.other/ /etc/containerd/config.toml && systemctl restart containerd")
     expect(node, "runtime not live", "runtime.live", "missing from the running containerd")
@@ -136,7 +144,7 @@ def test_faults_that_a_reset_leaves(node):
     node.lab.reset()
     node.sh("timeout 200 sh -c 'until test -S /var/lib/kubelet/pod-resources/kubelet.sock; do sleep 1; done'")
     hardware.settle(node)
-    expect(node, "Ready that predates this boot", "cluster.ready", "predates this boot", timeout=10)
+    expect(node, "kubelet unheard since a reset", "cluster.ready", "an earlier boot id", timeout=10)
 
     node.sh("systemctl set-property --runtime kubelet IPAddressDeny=")
     await_pod(node, "trainer", "Failed")

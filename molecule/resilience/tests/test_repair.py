@@ -20,6 +20,11 @@ def pods(node):
     return set(node.lab.kubectl("get", "pods", "--output=jsonpath={.items[*].metadata.name}").split())
 
 
+def require_healthy(node):
+    found = findings(node, timeout=60)
+    assert [found[name] for name in troubles(found)] == []
+
+
 def lose_gpus(node, **workloads):
     """Without the links, systemd takes a container's GPUs away when it reloads. Returns the pods' names."""
     node.sh("rm /dev/char/195:*")
@@ -79,15 +84,15 @@ def test_a_disruption_budget_holds_and_a_successor_has_its_gpu(node):
 @pytest.mark.exhaustive
 def test_modules_mig_instances_and_services_come_back(node):
     cluster = {"kubeconfig": str(node.lab.kubeconfig)}
-    node.attempt("device_plugin", mig_strategy="mixed", **cluster).succeeded()
     node.attempt("mig_layout", layout=[{"profiles": {"3g.40gb": 2}}], repartition=True, **cluster).succeeded()
-    assert troubles(findings(node, timeout=120)) == {}
+    node.attempt("device_plugin", mig_strategy="mixed", **cluster).succeeded()
+    require_healthy(node)
 
     node.sh("nvidia-smi mig -i 0 -dci && nvidia-smi mig -i 0 -dgi")
     steps = repair(node).result["steps"]
     assert steps[0] == "make the declared MIG instances"
     assert "has not seen the restored devices" in steps[-1]
-    assert troubles(findings(node, timeout=120)) == {}
+    require_healthy(node)
 
     node.sh(
         "systemctl stop kubelet nvidia-persistenced containerd && kill -9 $(pgrep nvidia-device-p)"

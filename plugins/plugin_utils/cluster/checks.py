@@ -51,8 +51,9 @@ def judge_ready(node: Object, boot_id: str) -> Finding:
     ready: Object = next((entry for entry in status.get("conditions", []) if entry["type"] == "Ready"), {})
     fix = "See `journalctl -u kubelet` on the node."
     if status["nodeInfo"]["bootID"] != boot_id:
+        stale = ", so its Ready predates this boot" if ready.get("status") == "True" else ""
         return fail(
-            f"Node {name} has an earlier boot id, so its Ready={ready.get('status', 'Unknown')} predates this boot",
+            f"Node {name} has an earlier boot id{stale}",
             cause="the kubelet has not reported since this boot",
             fix=f"{fix} Check that it can reach the API server.",
         )

@@ -105,7 +105,7 @@ def test_a_required_probe_fails_where_no_cluster_check_could_run():
 def test_a_kubelet_that_has_not_reported_is_why_no_plugin_runs(cause, root):
     found = run(Server(boot_id="earlier"), Finding("fail", "", cause, id="plugin.registered"))
     assert [name for name, finding in found.items() if finding.status == "fail"] == [root]
-    assert "Ready=True predates this boot" in found[root].evidence
+    assert "Ready predates this boot" in found[root].evidence
 
 
 def test_only_broken_pods_that_a_controller_replaces_are_evicted(monkeypatch):
