@@ -16,6 +16,7 @@ from typing import NoReturn
 from ..checks import findings, options
 from ..checks.findings import Check, Finding
 from ..checks.node import Node
+from ..driver import cuda
 from ..errors import GpuNodeError
 from ..host import pci, processes, record
 from ..host.files import read_text
@@ -145,7 +146,8 @@ def _end(child: int) -> None:
 
 def _stuck_in_driver() -> processes.Process | None:
     """Another try would only leave one more such process behind, every few minutes."""
-    stuck = [process for process in processes.on_host("nvidia-smi") if _ignores_kill(process)]
+    ours = [process for name in ("nvidia-smi", cuda.PROCESS) for process in processes.on_host(name)]
+    stuck = list(filter(_ignores_kill, ours))
     if stuck:
         time.sleep(2)  # one that is merely slow to end
     return next(filter(_ignores_kill, stuck), None)

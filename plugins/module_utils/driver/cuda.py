@@ -11,10 +11,13 @@ from ..errors import GpuNodeError
 from ..host import commands
 
 TIMEOUT = 60
+PROCESS = "gpunode-cuda"  # by which one that is stuck in the driver can be found
 # In a child, since the driver can hang or crash its caller, and stays pinned by it. Given as text, since our own file
 # may lie in a zip archive. It makes no context, so it takes no memory and no turn on a GPU in exclusive mode.
-_PROGRAM = """
+_PROGRAM = f"""
 import os
+with open("/proc/self/comm", "w") as name:
+    name.write("{PROCESS}")
 os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 import ctypes
 print("loading", flush=True)

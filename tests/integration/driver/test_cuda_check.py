@@ -9,6 +9,8 @@ from ansible_collections.gpunode.stack.plugins.module_utils.driver import cuda
 from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
 
 SOURCE = """#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 int cuInit(unsigned flags) {{ {body}; }}
 int cuDeviceGetCount(int *count) {{ *count = 8; return 0; }}
@@ -19,6 +21,7 @@ int cuDeviceGetCount(int *count) {{ *count = 8; return 0; }}
     ("body", "outcome"),
     [
         ('return getenv("CUDA_VISIBLE_DEVICES") ? 100 : 0', cuda.Outcome(0, 8)),
+        (f'char name[16]; prctl(PR_GET_NAME, name); return !!strcmp(name, "{cuda.PROCESS}")', cuda.Outcome(0, 8)),
         ("return 999", cuda.Outcome(999)),
         ("pause()", cuda.Outcome(accident="cuInit did not return in 2 s")),
         ("return *(volatile int *)0", cuda.Outcome(accident="libcuda ended its process: Segmentation fault")),
