@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Install the NVIDIA Container Toolkit and add its runtime to containerd or CRI-O
+    description: Installs and holds the packages, configures the toolkit, and restarts the runtime only if the running one differs.
     options: &options
       container_toolkit_version:
         description: A series ("1.20", in quotes) or a release (1.20.0). Unset, an installed toolkit is kept,
@@ -61,4 +62,5 @@ argument_specs:
         type: str
   preflight:
     short_description: Plan the packages and configs, and change nothing
+    description: Refuses what a real run would refuse, before any role has changed the node.
     options: *options

@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Look at a node, and hold the settings that the roles share
+    description: Refuses misspelt variables, and publishes what the node is as gpunode_node. The other roles import it.
     options:
       gpunode_hosts:
         description: The hosts that the playbooks run on. Give it with -e.

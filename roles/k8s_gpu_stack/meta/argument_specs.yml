@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Keep device links, deploy the device plugin, and validate
+    description: Offers the GPUs of a node that has a driver and a toolkit to Kubernetes.
     options: &options
       k8s_gpu_stack_device_plugin:
         description: How the plugin runs. static is a static pod. external leaves it to someone else, and only checks it.
@@ -141,13 +142,17 @@ argument_specs:
         default: /var/lib/gpunode/metrics/gpunode.prom
   preflight:
     short_description: Plan the cluster's part, and change nothing
+    description: Refuses what a real run would refuse, before any role has changed the node.
     options: *options
   upgrade:
     short_description: Roll a change of driver, toolkit, kernel or MIG layout through a node that serves a cluster
+    description: One node's part of the playbook gpunode.stack.upgrade.
     options: *options
   repair:
     short_description: Restore what the node has lost, and replace its broken pods
+    description: What the playbook gpunode.stack.validate does first with gpunode_repair.
     options: *options
   validate:
     short_description: Check the node, and fail if it is not fit
+    description: Publishes the result as k8s_gpu_stack_fit and k8s_gpu_stack_findings.
     options: *options

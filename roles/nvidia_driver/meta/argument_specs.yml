@@ -2,6 +2,7 @@
 argument_specs:
   main:
     short_description: Install, hold and load the NVIDIA driver
+    description: Chooses a driver that suits every GPU, installs it as host packages, and sets up the fabric manager and MIG.
     options: &options
       nvidia_driver_managed:
         description: Set it to false for a driver that came with the image. That one is only loaded and validated.
@@ -107,4 +108,5 @@ argument_specs:
         default: false
   preflight:
     short_description: Plan the packages, and change nothing
+    description: Refuses what a real run would refuse, before any role has changed the node.
     options: *options
