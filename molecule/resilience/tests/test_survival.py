@@ -14,9 +14,11 @@ MANIFEST = "/etc/kubernetes/manifests/gpunode-device-plugin.yaml"
 def surviving_snapshot(lab):
     lab.restore("converged")
     node = Node(lab)
-    node.bootstrap(
-        k8s_gpu_stack_device_plugin="static", k8s_gpu_stack_survive_reset=True, k8s_gpu_stack_probe=False
-    ).succeeded()
+    boots.configure(node, **SURVIVE)
+    described = node.attempt("node_info").result["node"]
+    node.attempt("device_plugin", mode="static", node=described, kubeconfig=str(lab.kubeconfig)).succeeded()
+    # The Node can still show the GPUs of the DaemonSet's pod, which has gone.
+    until(node, "the static pod to register", lambda: node.sh("gpunode check"))
     boots.create_pod(node, "bare")
     boots.create_deployment(node, "work")
     until(node, "both GPU pods", lambda: len(boots.running_pods(node)) == 2)
@@ -50,7 +52,7 @@ def test_gpu_pods_run_again_with_the_same_uids(surviving, resets):
         assert set(boots.running_pods(node)) == uids
         assert node.lab.kubectl("exec", "bare", "--", "nvidia-smi", "-L").count("NVIDIA H100") == 1
         assert not is_held(node)
-        print(node.sh("journalctl --boot --unit=gpunode-hold --output=cat | grep registered"))
+        print(node.sh("journalctl --boot --unit=gpunode-hold --output=cat | grep 'registered after'"))
 
 
 @pytest.mark.exhaustive

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..checks import host
 from ..checks.findings import Finding
+from ..driver import boot_unit
 from ..errors import GpuNodeError
-from ..host import commands, maintenance, processes
+from ..host import commands, locks, maintenance, processes
 from . import examination, holds, preparation, reports, survival
 from .examination import Examination
 from .reports import Report
@@ -28,6 +27,8 @@ _RECOVERY_TIMEOUT = 180
 _LONGEST_PREPARATION = 60  # then the checks say what it is waiting for
 _HANG = 20  # a check that the deadline cut off sooner was only unlucky
 _INSTALLERS = ("apt", "apt-get", "dpkg", "dnf", "dnf5", "yum", "rpm", "dkms")
+_BEYOND_SETTING_UP = ("gpu.present", "driver.versions", "driver.xid", "driver.responds")
+_BUSY = "gate.units"
 _UNFINISHED = Finding(
     "fail",
     "it was stopped before its first checks had ended",
@@ -88,8 +89,8 @@ def by_hand(settings: Settings) -> Report:
 def recover() -> None:
     """Runs for as long as the gate's verdict is against the node. Each try has a deadline."""
     while holds.UNFIT.exists():
-        if not _someone_is_installing():
-            with _exclusively(_RECOVERY_TIMEOUT):
+        if not (_someone_is_installing() or preparation.workloads_are_starting()):
+            with contextlib.suppress(locks.BusyError), locks.held(locks.RECOVERY, 0), _exclusively(0):
                 _try_recovery()
         if holds.UNFIT.exists():
             time.sleep(_RECOVERY_PAUSE)
@@ -99,7 +100,11 @@ def _try_recovery() -> None:
     before = reports.load(reports.GATE) or Report([_UNFINISHED], policy="warn")
     report = before
     if before.failures:
-        seen = _attempt(_RECOVERY_TIMEOUT, again=True, give_way=lambda: bool(maintenance.holder()))
+        attempt = partial(_attempt, _RECOVERY_TIMEOUT, recovering=True, give_way=lambda: bool(maintenance.holder()))
+        # Units that hang on a sick driver would hold up any restart of the kubelet, and undo a GPU reset by hand.
+        seen = attempt(again=False, look_only=True) if _driver_is_sick(before.findings) else None
+        if not (seen and _driver_is_sick(seen.findings)):
+            seen = attempt(again=not _was_busy(before.findings))
         if seen is None:
             return
         report = _store(replace(before, findings=seen.findings, time=time.time()))
@@ -108,6 +113,15 @@ def _try_recovery() -> None:
     if not report.failures or _gist(report) != _gist(before):
         print(f"The node is {report.summary}", flush=True)
         commands.run(["systemctl", "restart", "--no-block", PUBLISHER])
+
+
+def _driver_is_sick(found: Sequence[Finding]) -> bool:
+    return any(finding.status == "fail" and finding.id in _BEYOND_SETTING_UP for finding in found)
+
+
+def _was_busy(found: Sequence[Finding]) -> bool:
+    """Then the next try only waits. Starting slow units over would never let them end."""
+    return any(finding.id == _BUSY for finding in found)
 
 
 def _someone_is_installing() -> bool:
@@ -122,9 +136,10 @@ def _gist(report: Report | None) -> list[tuple[str, str]]:
 
 
 def _try_until(deadline: float, policy: str) -> Report:
-    report = None
+    report: Report | None = None
     while True:
-        seen = _attempt(max(deadline - time.monotonic(), 1), again=report is not None)
+        again = report is not None and not _was_busy(report.findings)
+        seen = _attempt(max(deadline - time.monotonic(), 1), again=again)
         unlucky = seen is None or (seen.cut_short_after is not None and seen.cut_short_after < _HANG)
         if report and unlucky:
             return report
@@ -137,10 +152,18 @@ def _try_until(deadline: float, policy: str) -> Report:
         time.sleep(_PAUSE)
 
 
-def _attempt(timeout: float, *, again: bool, give_way: Callable[[], bool] = lambda: False) -> Examination | None:
+def _attempt(
+    timeout: float,
+    *,
+    again: bool,
+    recovering: bool = False,
+    look_only: bool = False,
+    give_way: Callable[[], bool] = lambda: False,
+) -> Examination | None:
     deadline = time.monotonic() + timeout
     try:
-        busy = preparation.prepare(min(timeout, _LONGEST_PREPARATION), again=again)
+        limit = min(timeout, _LONGEST_PREPARATION)
+        busy = [] if look_only else preparation.prepare(limit, again=again, recovering=recovering)
     except (GpuNodeError, OSError) as error:
         print(error, flush=True)
         busy = []
@@ -148,12 +171,14 @@ def _attempt(timeout: float, *, again: bool, give_way: Callable[[], bool] = lamb
         return Examination([_still_starting(busy[0])])
     subject = partial(examination.this_node, patience=0, with_runtime=False)
     seen = examination.examine(host.GATE_CHECKS, subject, max(deadline - time.monotonic(), 1), give_way=give_way)
-    return replace(seen, findings=[*seen.findings, _still_starting(busy[0])]) if seen and busy else seen
+    if seen and busy and (Report(seen.findings).failures or any(map(boot_unit.is_starting, busy))):
+        return replace(seen, findings=[*seen.findings, _still_starting(busy[0])])
+    return seen
 
 
 def _still_starting(unit: str) -> Finding:
     fix = f"See `systemctl list-jobs` and `journalctl -u {unit}`."
-    return Finding("fail", f"{unit} is still starting", "the GPUs are still being set up", fix, "gate.units")
+    return Finding("fail", f"{unit} is still starting", "the GPUs are still being set up", fix, _BUSY)
 
 
 def _store(report: Report) -> Report:
@@ -174,24 +199,5 @@ def _reopen() -> None:
     holds.UNFIT.unlink(missing_ok=True)
 
 
-@contextlib.contextmanager
-def _exclusively(timeout: float) -> Iterator[None]:
-    """A record lock, because a forked child that never ends must not inherit it."""
-    reports.DIRECTORY.mkdir(mode=0o755, exist_ok=True)
-    handle = os.open(reports.DIRECTORY / "gate.lock", os.O_WRONLY | os.O_CREAT, 0o600)
-    deadline = time.monotonic() + timeout
-    try:
-        while True:
-            try:
-                fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except (BlockingIOError, PermissionError):
-                if time.monotonic() >= deadline:
-                    raise GpuNodeError(
-                        f"Another run of the gate is still at work after {timeout:g} s. "
-                        f"See `journalctl -u {UNIT} -u {RECOVERY}`, then try again."
-                    ) from None
-                time.sleep(0.5)
-        yield
-    finally:
-        os.close(handle)
+def _exclusively(timeout: float) -> contextlib.AbstractContextManager[None]:
+    return locks.held(reports.DIRECTORY / "gate.lock", timeout)

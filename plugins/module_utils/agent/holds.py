@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..driver import boot_unit, mig_declaration
 from ..errors import GpuNodeError
-from ..host import commands, processes, systemd
+from ..host import commands, locks, processes, systemd
 from ..host.files import read_text, write_atomically
 from . import reports
 
@@ -18,7 +18,7 @@ KUBELETS = ("kubelet.service", *boot_unit.EMBEDDED_KUBELETS.split())
 SOCKETS = Path("/var/lib/kubelet/device-plugins")  # fixed in the kubelet, whatever its root directory
 CHECKPOINT = "kubelet_internal_checkpoint"
 # Units test for these two.
-UNFIT = reports.DIRECTORY / "unfit"
+UNFIT = locks.UNFIT
 KUBELET_BLOCKED = reports.DIRECTORY / "kubelet-blocked"
 _PLUGIN = "nvidia-device-plugin"[:15]  # as the kernel keeps it
 _NOTE = "gpunode-quarantine"

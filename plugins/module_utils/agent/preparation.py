@@ -5,21 +5,26 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 
-from ..driver import boot_unit, devices, loading, state
+from ..driver import boot_unit, devices, fabric, loading, state
 from ..errors import GpuNodeError
 from ..host import commands, systemd
 
+_FABRIC_WAIT = "gpunode-fabric.service"
 MIG = "gpunode-mig.service"
 # In the order in which they run. Each is skipped at boot while there is no driver.
-UNITS = ("gpunode-fabric.service", MIG, "gpunode-devices.service", "gpunode-cdi.service")
+UNITS = (_FABRIC_WAIT, MIG, "gpunode-devices.service", "gpunode-cdi.service")
 
 
-def prepare(timeout: float, *, again: bool) -> list[str]:
+def prepare(timeout: float, *, again: bool, recovering: bool = False) -> list[str]:
     """Returns the units that are still at work. What fails here is for the checks to name."""
     loaded_now = _load_modules(timeout / 2)
     if not state.is_live():
         return []
     units = [unit for unit in UNITS if (boot_unit.WANTED / unit).is_symlink()]
+    if recovering and _FABRIC_WAIT in units:
+        # Any start of the kubelet or the runtime would wait with that unit, for minutes on a fabric that is stuck.
+        units.remove(_FABRIC_WAIT)
+        commands.run(["systemctl", "start", "--no-block", fabric.SERVICE], timeout=timeout)
     if again or loaded_now:
         devices.remove_stale()
         due = [unit for unit in (loading.PERSISTENCED,) if (boot_unit.WANTED / unit).is_symlink()] + units
@@ -36,6 +41,13 @@ def prepare(timeout: float, *, again: bool) -> list[str]:
     except commands.CommandTimeoutError:
         return list(filter(boot_unit.is_starting, units))
     return []
+
+
+def workloads_are_starting() -> bool:
+    """Each of our units that started now would be put in front of them."""
+    seen = systemd.properties_of(f"{boot_unit.WORKLOADS} {boot_unit.EMBEDDED_KUBELETS}".split(), "Job", "MainPID")
+    # k3s's job lasts until its server answers, which can be never.
+    return any(unit.get("Job", "") not in ("", "0") and unit.get("MainPID") == "0" for unit in seen.values())
 
 
 def has_run(unit: Mapping[str, str]) -> bool:

@@ -5,6 +5,7 @@ systemd sets the filter before this program starts and lifts it when this progra
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Collection
@@ -44,6 +45,7 @@ def await_plugin(timeout: float) -> bool:
     began, allocated = time.monotonic(), allocated_resources(read_text(holds.SOCKETS / holds.CHECKPOINT))
 
     def look() -> bool:
+        _fail_attempts_to_connect()
         if not any(holds.SOCKETS.glob("nvidia-*.sock")):
             return False
         try:
@@ -60,6 +62,16 @@ def await_plugin(timeout: float) -> bool:
             "The kubelet goes on, and will reject the pods that had those. Read the log of the plugin's static pod."
         )
     return registered
+
+
+def _fail_attempts_to_connect() -> None:
+    """The filter drops packets, so a call to the API server would hang for 30 s, and static pods wait for such calls.
+
+    Where ss or the kernel cannot do this, the hold only takes that much longer.
+    """
+    with contextlib.suppress(GpuNodeError):
+        own = ["state", "syn-sent", "cgroup", f"/system.slice/{KUBELET}"]
+        commands.run(["ss", "--kill", "--tcp", "--numeric", *own], timeout=5)
 
 
 def lift_leftover() -> None:

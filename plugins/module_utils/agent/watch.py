@@ -30,9 +30,7 @@ def check(timeout: float, patience: int = 0) -> Report:
 
 def run() -> None:
     survival.lift_leftover()
-    if holds.UNFIT.exists():  # the gate's recovery is checking already
-        commands.run(["systemctl", "start", "--no-block", gate.RECOVERY])
-    else:
+    if not holds.UNFIT.exists():  # or the gate's recovery is checking already, unless an operator has paused it
         holds.release()  # what an earlier boot left, if this one had no gate
         try:
             report = check(TIMEOUT, _PATIENCE)

@@ -2,7 +2,7 @@ import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.agent import holds, publisher, reports, survival
 from ansible_collections.gpunode.stack.plugins.module_utils.driver import mig_declaration
-from ansible_collections.gpunode.stack.plugins.module_utils.host import commands, maintenance
+from ansible_collections.gpunode.stack.plugins.module_utils.host import commands, locks, maintenance
 
 
 @pytest.fixture
@@ -11,6 +11,7 @@ def machine(tmp_path, monkeypatch):
     state = {
         reports: ("DIRECTORY", "GATE", "WATCH"),
         holds: ("SOCKETS", "UNFIT", "KUBELET_BLOCKED"),
+        locks: ("UNFIT", "RECOVERY"),
         survival: ("DUE", "HOLDING"),
         publisher: ("_CORDONED",),
         mig_declaration: ("PATH",),

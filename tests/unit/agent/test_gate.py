@@ -1,5 +1,7 @@
 import json
 import socket
+import subprocess
+import sys
 import time
 from dataclasses import replace
 
@@ -21,8 +23,15 @@ from ansible_collections.gpunode.stack.plugins.module_utils.agent.settings impor
 from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
 from ansible_collections.gpunode.stack.plugins.module_utils.driver import mig_declaration
 from ansible_collections.gpunode.stack.plugins.module_utils.driver.mig_declaration import Entry
-from ansible_collections.gpunode.stack.plugins.module_utils.host import gpu_users, maintenance, processes
+from ansible_collections.gpunode.stack.plugins.module_utils.host import (
+    gpu_users,
+    locks,
+    maintenance,
+    processes,
+    systemd,
+)
 
+PREPARE = preparation.prepare
 GOOD = Examination([Finding("ok", "fine", id="driver.loaded")])
 BAD = Examination([Finding("fail", "no module", "not loaded", "Load it.", "driver.loaded")])
 UNKNOWN = Examination([Finding("fail", "EIO", "the check could not run", "", "driver.loaded")])
@@ -83,6 +92,7 @@ def test_a_gate_that_dies_leaves_the_policy_in_force(answers):
 def test_good_checks_do_not_pass_while_a_unit_is_at_work(answers, monkeypatch):
     answers.append(GOOD)
     monkeypatch.setattr(preparation, "prepare", lambda *_, **__: ["gpunode-cdi.service"])
+    monkeypatch.setattr(gate.boot_unit, "is_starting", lambda _: True)
     assert gate.at_boot(Settings()).cause.id == "gate.units"
 
 
@@ -207,3 +217,73 @@ def test_the_watch_is_not_taken_for_a_user_of_the_gpus(answers, monkeypatch):
     monkeypatch.setattr(processes.Process, "cgroups", lambda process: cgroups.get(process, ""))
     monkeypatch.setattr(processes.Process, "open_files", lambda _: {"/dev/nvidia0"})
     assert gpu_users.holders() == [training]
+
+
+@pytest.mark.parametrize("timeout", [300, 10], ids=["at the gate", "in recovery"])
+def test_slow_units_are_waited_for_and_not_started_over(answers, monkeypatch, timeout):
+    ends = []
+
+    def prepare(limit, *, again, **_):
+        """They take 33 s, and so end while the checks run."""
+        assert len(ends) < 5, "they were started over and over"
+        if again or not ends:
+            ends.append(time.monotonic() + 33)
+        time.sleep(max(min(limit / 2, ends[-1] - time.monotonic()), 0))
+        return ["gpunode-cdi.service"] if time.monotonic() < ends[-1] else []
+
+    def examine(*_, **__):
+        seen = GOOD if time.monotonic() >= ends[-1] else BAD
+        time.sleep(5)
+        return seen
+
+    monkeypatch.setattr(preparation, "prepare", prepare)
+    monkeypatch.setattr(examination, "examine", examine)
+    monkeypatch.setattr(gate.boot_unit, "is_starting", lambda _: time.monotonic() < ends[-1])
+    gate.at_boot(Settings(gate_timeout=timeout))
+    gate.recover()
+    assert (reports.load(reports.GATE).fit, len(ends)) == (True, 1)
+
+
+def test_recovery_puts_nothing_in_front_of_the_kubelet(answers, machine, monkeypatch, tmp_path):
+    answers.append(BAD)
+    gate.at_boot(Settings(gate_timeout=10))
+    answers[:] = [GOOD]
+    for unit in ("gpunode-fabric.service", "gpunode-cdi.service"):
+        (tmp_path / unit).symlink_to("unit")
+    queued = {"kubelet.service": {"Job": "7", "MainPID": "0"}}
+    monkeypatch.setattr(systemd, "properties_of", lambda *_: queued if time.monotonic() < 500 else {})
+    monkeypatch.setattr(preparation, "prepare", PREPARE)
+    monkeypatch.setattr(preparation.boot_unit, "WANTED", tmp_path)
+    monkeypatch.setattr(preparation.state, "is_live", lambda: True)
+    monkeypatch.setattr(preparation.devices, "remove_stale", lambda: None)
+    gate.recover()
+    assert time.monotonic() >= 500
+    assert [command for command in machine if command.startswith("systemctl start")] == [
+        "systemctl start --no-block nvidia-fabricmanager.service",
+        "systemctl start -- gpunode-cdi.service",
+    ]
+
+
+def test_recovery_only_looks_at_a_sick_driver(answers, monkeypatch):
+    sick, left = Examination([Finding("fail", "Xid 79", "fallen off", "", "driver.xid")]), []
+    answers.append(sick)
+    gate.at_boot(Settings(gate_timeout=10))
+    answers[:] = [sick, sick, GOOD]
+    monkeypatch.setattr(preparation, "prepare", lambda *_, **__: left.append(list(answers)) or [])
+    gate.recover()
+    assert left == [[GOOD]]
+
+
+def test_recovery_gives_way_to_a_module_that_changes_the_driver(answers, monkeypatch):
+    answers.append(BAD)
+    gate.at_boot(Settings(gate_timeout=10))
+    answers[:] = [GOOD]
+    code = f"""import sys, pathlib; sys.path[:0] = {sys.path!r}; import {locks.__name__} as locks
+locks.UNFIT, locks.RECOVERY = map(pathlib.Path, sys.argv[1:])
+with locks.without_recovery(): print(flush=True); sys.stdin.read()"""
+    argv = [sys.executable, "-c", code, locks.UNFIT, locks.RECOVERY]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as module:
+        assert module.stdout.readline()
+        monkeypatch.setattr(time, "sleep", lambda _: module.communicate())
+        gate.recover()
+        assert module.returncode == 0, "recovery did not wait"

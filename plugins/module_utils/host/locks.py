@@ -1,0 +1,49 @@
+"""Locks between our own programs on a node. The kernel frees them when their holder ends."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import GpuNodeError
+from . import waiting
+
+# The gate's recovery runs only while the first exists, and holds the second during each try.
+UNFIT = Path("/run/gpunode/unfit")
+RECOVERY = UNFIT.with_name("recovery.lock")
+_LONGEST_TRY = 240
+
+
+class BusyError(GpuNodeError):
+    """Someone else has the lock."""
+
+
+@contextlib.contextmanager
+def held(path: Path, timeout: float) -> Iterator[None]:
+    """A record lock, because a forked child that never ends must not inherit it."""
+    path.parent.mkdir(mode=0o755, exist_ok=True)
+    handle = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+
+    def take() -> bool:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    try:
+        if not waiting.poll(take, bool, timeout=timeout, interval=0.5):
+            raise BusyError(
+                f"The boot gate or its recovery is still at work on the GPUs after {timeout:g} s. "
+                "See `journalctl -t gpunode`, then try again."
+            )
+        yield
+    finally:
+        os.close(handle)
+
+
+def without_recovery() -> contextlib.AbstractContextManager[None]:
+    """For work that takes the driver or the MIG instances away for a while, since recovery would put them back."""
+    return held(RECOVERY, _LONGEST_TRY) if UNFIT.exists() else contextlib.nullcontext()
