@@ -210,7 +210,7 @@ class _Drain:
             self._progress(f"{self._survey.node_name}: waiting for {len(pods)} pods {purpose} ({example})")
         if now >= self._deadline:
             return False
-        time.sleep(0.02)  # events come in bursts, and each round looks at every pod
+        time.sleep(0.05)  # events come in bursts, and each round looks at every pod
         self._wake.wait(min(0.25, self._deadline - now))
         self._wake.clear()
         return True

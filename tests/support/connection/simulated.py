@@ -1,0 +1,118 @@
+"""A host with no machine behind it: it answers the collection's node-side modules from a JSON file."""
+
+import ast
+import fcntl
+import json
+import time
+from pathlib import Path
+
+from ansible.errors import AnsibleError
+from ansible.plugins.connection import ConnectionBase
+
+DOCUMENTATION = """
+name: simulated
+short_description: Stands in for a GPU node in tests of the controller's side
+description: Runs nothing.
+options:
+  state:
+    description: The host's file. While a file of that name with a suffix such as .switch exists, that step hangs.
+    vars: [{name: simulated_state}]
+"""
+
+
+class Connection(ConnectionBase):
+    transport = "simulated"
+    has_pipelining = True
+    always_pipeline_modules = True
+
+    def exec_command(self, cmd, in_data=None, sudoable=True):
+        if not in_data:
+            return 0, b"", b""
+        call = ast.parse(in_data[in_data.rindex(b"_ansiballz_main(") :]).body[0].value
+        given = {word.arg: word.value.value for word in call.keywords if isinstance(word.value, ast.Constant)}
+        params = json.loads(given["params"])["ANSIBLE_MODULE_ARGS"]
+        step = params.get("operation") or given["ansible_module"].rpartition(".")[2]
+        path = Path(self.get_option("state"))
+        with path.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # as on a node, one step at a time
+            host = Host(json.load(file))
+            reply = getattr(host, step)(params)
+            file.seek(0)
+            file.write(json.dumps(host.state))
+            file.truncate()
+            file.flush()
+            _hang(path.with_suffix(f".{step}"))
+        return 0, json.dumps({"changed": False, **reply}).encode(), b""
+
+    def _connect(self):
+        return self
+
+    def put_file(self, in_path, out_path):
+        raise AnsibleError("a simulated host has no files")
+
+    fetch_file = put_file
+
+    def close(self):
+        pass
+
+
+def _hang(marker):
+    deadline = time.monotonic() + 600
+    if marker.exists():
+        marker.write_text("reached")
+    while marker.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+class Host:
+    """`state` has identity, driver, staged, phase, and how often the driver was switched."""
+
+    def __init__(self, state):
+        self.state = state
+
+    def node_info(self, _):
+        node = {
+            "identity": self.state["identity"],
+            "driver": {"version": self.state["driver"], "flavour": "open"},
+            "gpus": [{}, {}],
+            "is_gpu_node": True,
+            "joined": True,
+            "runtime": "containerd",
+            "record": {},
+            "mig_profiles": [],
+        }
+        return {"node": node}
+
+    def node_check(self, params):
+        findings = [{"id": "plugin.registered", "status": "ok", "evidence": "simulated"}]
+        seen = {"runtime_handler": "", "offered": {"nvidia.com/gpu": 2}, "versions": {"driver": self.state["driver"]}}
+        return {**self.node_info(params), **seen, "findings": findings}
+
+    def plan(self, params):
+        survey = {**self.node_info(params), "phase": self.state["phase"]}
+        ends = self.state["staged"] if self.state["phase"] else self._ends(params)
+        if ends["from"] != ends["to"]:
+            outage = "none" if self.state["driver"] == ends["to"] else "reload"
+            survey |= {"changes": {"driver": ends}, "outage": outage, "reason": "driver"}
+        return {"survey": survey}
+
+    def stage(self, params):
+        if not self.state["phase"]:
+            self.state["staged"] = self._ends(params)
+        return self.plan(params)
+
+    def switch(self, params):
+        if self.state["driver"] != self.state["staged"]["to"]:
+            if params["outage"] != "reload":
+                return {"progress": {"needs": "reload", "why": "the driver changes"}}
+            self.state |= {"driver": self.state["staged"]["to"], "phase": "switching"}
+            self.state["switches"] += 1
+        return {"progress": {}}
+
+    def finish(self, params):
+        if params["ending"] != "open":
+            self.state["phase"] = ""
+        return {}
+
+    def _ends(self, params):
+        return {"from": self.state["driver"], "to": params["request"]["driver"]["version"]}
