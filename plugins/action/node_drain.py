@@ -14,6 +14,8 @@ from ..module_utils.plan import Plan, Step
 from ..plugin_utils.action import PlannedAction
 from ..plugin_utils.cluster import api, cordons, drain, nodes, preload  # noqa: F401
 
+_FIRST_CONTACT_SECONDS = 60  # a server that has never answered may just have the wrong address
+
 
 class ActionModule(PlannedAction):
     argument_spec: ClassVar[dict[str, Any]] = {
@@ -108,5 +110,7 @@ def _member(params: Mapping[str, Any], options: drain.Options) -> nodes.Member:
         raise GpuNodeError("Say which Node is meant with either name, or node as node_info returns it.")
     if node and "identity" not in node:
         raise GpuNodeError("node does not say which machine this is. Give it the `node` that node_info returns.")
-    cluster = api.connect(params).patient(options.timeout)
-    return nodes.named(cluster, name) if name else nodes.Member(cluster, nodes.find(cluster, node["identity"]))
+    cluster = api.connect(params)
+    first = cluster.patient(min(options.timeout, _FIRST_CONTACT_SECONDS))
+    found = nodes.named(first, name).node if name else nodes.find(first, node["identity"])
+    return nodes.Member(cluster.patient(options.timeout), found)

@@ -37,7 +37,8 @@ options:
     choices: [drain, upgrade]
     default: drain
   timeout:
-    description: Seconds for the pods to go, counted after O(wait_for). Also how long an API server may be away.
+    description: Seconds for the pods to go, counted after O(wait_for). Also how long an API server may be away,
+      though no more than a minute at the start.
     type: int
     default: 300
   pods:

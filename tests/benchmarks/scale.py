@@ -5,7 +5,6 @@ The controller is one process that calls the code behind the modules, with threa
 
 import multiprocessing
 import re
-import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def controller(kubeconfig, names):
 
     _cluster.for_each(roll, names, FORKS)
     rollout().finish()
-    return before, mebibytes("VmHWM"), threading.active_count()
+    return before, mebibytes("VmHWM")
 
 
 def requests(plane):
@@ -58,10 +57,9 @@ def measure(plane, kubeconfig, names):
     with OutageWatch(plane) as watch, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         result = process.submit(controller, kubeconfig, names)
         seconds = _cluster.seconds_for(result.result)
-    before, peak, threads = result.result()
+    before, peak = result.result()
     assert watch.most <= BUDGET and len(plane.cordoned()) == DOWN and not plane.leases()
     count = len(names)
-    print(threads)
     each = (requests(plane) - first) / count
     return [count, f"{each:.1f}", f"{peak:.0f}", f"{1024 * (peak - before) / count:.0f}", f"{seconds / count:.2f}"]
 
@@ -77,7 +75,6 @@ def main():
             for name in names[-DOWN:] if not rows else []:
                 plane.patch_node(name, spec={"unschedulable": True})
             rows.append(measure(plane, kubeconfig, names))
-            print(rows, flush=True)
     heads = ["Nodes", "API requests a node", "Peak memory, MiB", "Growth of memory, KiB a node", "Seconds a node"]
     _cluster.print_table(f"Whole rollouts with {FORKS} forks and a budget of {BUDGET}", heads, *rows)
 

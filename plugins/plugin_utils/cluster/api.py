@@ -7,7 +7,7 @@ import json
 import math
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -124,12 +124,15 @@ class Api:
                     raise
                 pages.clear()
 
-    def watch(self, path: str, version: str, **selectors: Any) -> Iterator[Object]:
-        """The events after this resource version, until the server ends the watch."""
+    def watch(
+        self, path: str, version: str, opened: Callable[[Any], object] = lambda _: None, **selectors: Any
+    ) -> Iterator[Object]:
+        """The events after this resource version, until the server ends the watch. `opened` gets urllib3's reply."""
         query = [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", _WATCH_SECONDS)]
         options = {"query_params": query, "resource_version": version, **selectors}
         with self._reply("GET", path, None, _WATCH_SECONDS + _CONNECT, options) as reply:
             try:
+                opened(reply)
                 for line in reply:
                     event = self._parse(line)
                     if event["type"] == "ERROR":

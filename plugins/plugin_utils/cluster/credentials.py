@@ -64,7 +64,7 @@ def _variable(name: str) -> str:
 
 def _injected() -> dict[str, Any]:
     host, token, authority = _variable("HOST").rstrip("/"), _variable("API_KEY"), _variable("SSL_CA_CERT")
-    if not re.fullmatch(r"(https?://)?[^\s/@?#]+(/[^\s?#]*)?", host):
+    if not re.fullmatch(r"(https?://)?[^\s/@?#]+(/[^\s@?#]*)?", host):
         raise GpuNodeError("K8S_AUTH_HOST is not the address of an API server. Give it as https://HOST:PORT.")
     if not re.fullmatch(r"[!-~]+", token):
         raise GpuNodeError(

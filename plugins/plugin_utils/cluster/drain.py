@@ -50,6 +50,8 @@ def run(member: Member, options: Options, progress: Callable[[str], object] = la
     drain = _Drain(survey, progress)
     try:
         report = drain.finish()
+        if (report.pods or report.waited_for) and not report.blockers:  # time has passed
+            member.node.update(member.api.request("GET", member.path))
     except ApiError as error:
         raise GpuNodeError(f"{error} {_give_up(member, options, ours)}") from None
     report.uids = first.uids
@@ -57,6 +59,9 @@ def run(member: Member, options: Options, progress: Callable[[str], object] = la
         message = f"Node {member.name} was not drained in {drain.seconds:.0f} s. {_listed(report)}"
         events.record(member.api, member.name, "DrainFailed", message, warning=True)
         raise Undrainable(f"{message} {_give_up(member, options, ours)}", report)
+    if not cordons.holder(member.node):
+        report.blockers.append(Blocker("refused", "", "someone lifted its cordon meanwhile, so new pods can come"))
+        raise Undrainable(f"Node {member.name} was not drained. {_listed(report)}", report)
     if report.pods:
         events.record(member.api, member.name, "Drained", f"{len(report.pods)} pods went in {drain.seconds:.0f} s")
     return report

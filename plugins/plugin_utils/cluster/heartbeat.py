@@ -96,7 +96,7 @@ def _main() -> None:
     while controller.runs_here():
         if time.monotonic() >= due:
             due = time.monotonic() + INTERVAL
-            with suppress(GpuNodeError):  # the next beat tries again
+            with suppress(Exception):  # whatever it was, such as a credential helper, the next beat tries again
                 pulse.beat(LedgerLease(api.until(due + INTERVAL), namespace, pool))
         time.sleep(0.25)
     # Its slots stay, for the next run to finish.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self
 
 from ...module_utils.errors import GpuNodeError
@@ -16,6 +17,7 @@ class Mirror:
         self._objects: dict[str, Object] = {}
         self._version = ""
         self._ended = threading.Event()
+        self._reply: Any = None
         self.trouble = ""  # why the copy may be out of date
 
     def __enter__(self) -> Self:
@@ -24,11 +26,19 @@ class Mirror:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended.set()  # the thread ends with the next event, or with its watch
+        self._ended.set()
+        self._track(self._reply)
 
     def objects(self) -> dict[str, Object]:
         """By UID."""
         return self._objects.copy()
+
+    def _track(self, reply: Any) -> None:
+        """Hangs up once the mirror has ended. With a urllib3 before 2.3, the server has to end the watch."""
+        self._reply = reply
+        if self._ended.is_set():
+            with suppress(AttributeError, ValueError, RuntimeError, OSError):
+                reply.shutdown()
 
     def _list(self, api: Api) -> None:
         pages = api.pages(self._path, **self._selectors)
@@ -54,7 +64,7 @@ class Mirror:
                 self._ended.wait(0.1)
 
     def _watch(self, api: Api) -> None:
-        for event in api.watch(self._path, self._version, **self._selectors):
+        for event in api.watch(self._path, self._version, self._track, **self._selectors):
             if self._ended.is_set():
                 return
             metadata = event["object"]["metadata"]

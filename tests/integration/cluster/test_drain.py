@@ -1,6 +1,7 @@
 """Drains against a real API server, with its own budgets, controllers and scheduler."""
 
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -211,6 +212,30 @@ def test_a_gpu_pod_that_tolerates_the_cordon_is_not_chased_for_ever(plane, api):
     plane.add_pod("slow", "a", stop_seconds=20)
     plane.add_workload("Deployment", "sticky", replicas=1, container=GPU, tolerations=[{"operator": "Exists"}])
     assert "returns" in kinds(failure(api).report).values()
+
+
+def test_a_cordon_that_was_lifted_meanwhile_fails_the_drain(plane, api, background):
+    slow = plane.add_pod("slow", "a", stop_seconds=30)
+    draining = background(failure, api)
+    eventually(lambda: "deletionTimestamp" in plane.pods()["slow"]["metadata"], "the eviction")
+    plane.patch_node("a", spec={"unschedulable": None})
+    plane.api.text("DELETE", path_of(slow), {"gracePeriodSeconds": 0})
+    assert "someone lifted its cordon" in str(draining.result())
+
+
+def test_evictions_overlap_up_to_the_limit(plane, api, monkeypatch):
+    for number in range(6):
+        plane.add_pod(f"p{number}", "a")
+    real, together, threads = eviction.evict, threading.Barrier(3, timeout=30), set()
+
+    def evict(*arguments, **options):
+        threads.add(threading.get_ident())
+        together.wait()  # raises unless two others come
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(eviction, "evict", evict)
+    assert len(run(api, concurrency=3).pods) == 6
+    assert len(threads) == 3
 
 
 def test_a_missing_permission_is_found_before_the_cordon(plane, tmp_path):

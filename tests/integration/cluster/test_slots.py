@@ -221,6 +221,7 @@ def test_a_lease_that_cannot_be_read_is_not_overwritten(plane, api, key, cause):
     assert plane.leases()[0]["metadata"]["annotations"] == before["metadata"]["annotations"]
 
 
+@pytest.mark.exhaustive
 def test_the_modules_example_rolls_under_ansible_with_settings_as_strings(plane, kubeconfig, tmp_path):
     names = add_nodes(plane, 3)
     example = rollout_slot.EXAMPLES.replace("ansible.builtin.reboot:", "ansible.builtin.debug:")

@@ -1,0 +1,88 @@
+"""Which pods a drain takes, and what an answer to an eviction means."""
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import drain_rules, gpu_pods, nodes
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.drain_rules import Circumstances, Options
+
+SCRATCH = {"volumes": [{"name": "shm", "emptyDir": {}}]}
+DELETED = {"deletionTimestamp": "1970-01-01T00:01:40Z"}
+
+
+def pod(owner="ReplicaSet", metadata=(), phase="Running", container=(), **spec):
+    owners = [{"kind": owner, "name": "o", "controller": True}] if owner else []
+    return {
+        "metadata": {"namespace": "n", "name": "p", "ownerReferences": owners, **dict(metadata)},
+        "spec": {"containers": [dict(container)], **spec},
+        "status": {"phase": phase},
+    }
+
+
+@pytest.mark.parametrize(
+    ("subject", "seen", "options", "expected"),
+    [
+        (pod(), {}, {}, "evict"),
+        (pod("DaemonSet", **SCRATCH), {"chosen": True}, {"force": True}, "leave"),
+        (pod("DaemonSet", phase="Failed"), {}, {}, "evict"),
+        (pod("DaemonSet"), {"orphan": True}, {}, "bare_pod"),
+        (pod("DaemonSet"), {"orphan": True}, {"force": True}, "evict"),
+        (pod("Node", {"annotations": {"kubernetes.io/config.mirror": "1"}}, **SCRATCH), {}, {}, "leave"),
+        (pod(None, {"ownerReferences": [{"kind": "Job", "name": "o"}]}), {}, {}, "bare_pod"),
+        (pod(None, **SCRATCH), {}, {"force": True}, "local_data"),
+        (pod(None, **SCRATCH), {}, {"delete_emptydir_data": True}, "bare_pod"),
+        (pod(None, phase="Succeeded", **SCRATCH), {"chosen": True}, {}, "evict"),
+        (pod(None, **SCRATCH), {"chosen": True}, {"pods": "gpu"}, "wait"),
+        (pod(None), {}, {"pods": "gpu"}, "ignore"),
+        (pod(phase="Succeeded"), {"gpu": True}, {"pods": "gpu"}, "ignore"),
+        (pod(None, DELETED), {"now": 1e9}, {}, "evict"),
+        (pod(metadata=DELETED), {"now": 160}, {"skip_terminating_after": 60}, "evict"),
+        (pod(metadata=DELETED), {"now": 161}, {"skip_terminating_after": 60}, "leave"),
+    ],
+)
+def test_each_pod_gets_kubectls_treatment(subject, seen, options, expected):
+    verdict = drain_rules.decide(subject, Circumstances(**seen), Options(**options))
+    assert (verdict.kind or verdict.action) == expected
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        (pod(), False),
+        (pod(container={"resources": {"limits": {"nvidia.com/gpu": "0"}}}), False),
+        (pod(container={"resources": {"limits": {"nvidia.com/gpu.shared": "1"}}}), True),
+        (pod(container={"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}), True),
+        (pod(container={"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]}), False),
+        (pod(container={"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "valueFrom": {}}]}), True),
+        (pod(container={"securityContext": {"privileged": True}}), True),
+        (pod(runtimeClassName="nvidia"), True),
+        (pod(metadata={"annotations": {"cdi.k8s.io/x": "nvidia.com/gpu=0"}}), True),
+        (pod(volumes=[{"hostPath": {"path": "/dev/nvidiactl"}}]), True),
+        (pod(resourceClaims=[{"name": "c", "resourceClaimTemplateName": "not made yet"}]), True),
+    ],
+)
+def test_a_gpu_is_recognised_however_a_pod_gets_it(subject, expected):
+    assert gpu_pods.uses_gpu(None, subject) == expected
+
+
+def test_a_templates_claim_is_found_through_the_status():
+    subject = pod(resourceClaims=[{"name": name, "resourceClaimTemplateName": "t"} for name in ("a", "unneeded")])
+    subject["status"]["resourceClaimStatuses"] = [{"name": "a", "resourceClaimName": "p-a-x1"}, {"name": "unneeded"}]
+    assert gpu_pods.claim_names(subject) == ["p-a-x1"]
+
+
+def test_a_budgets_selector_becomes_a_query():
+    terms = [{"key": "a", "operator": "NotIn", "values": ["1", "2"]}, {"key": "b", "operator": "DoesNotExist"}]
+    assert drain_rules.selector_text({"matchLabels": {"c": "3"}, "matchExpressions": terms}) == "c=3,a notin (1,2),!b"
+
+
+@pytest.mark.parametrize("options", [{"timeout": 0}, {"concurrency": 65}, {"grace_period": -1}, {"wait_for": [" "]}])
+def test_an_option_that_cannot_work_is_named(options):
+    with pytest.raises(GpuNodeError, match=next(iter(options))):
+        Options(**options)
+
+
+@pytest.mark.parametrize("name", ["", "Worker 1", "a/status", "a?x=1"])
+def test_only_a_nodes_name_is_taken_for_one(name):
+    with pytest.raises(GpuNodeError, match="cannot be the name of a Node"):
+        nodes.path_of(name)
