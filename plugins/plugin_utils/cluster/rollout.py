@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 from ...module_utils import cordon
 from ...module_utils.errors import GpuNodeError
 from . import census, events, heartbeat, manifests, nodes, process
+from .admission import Admission
 from .api import Api, Object
-from .ledger import MARGIN, Census, Ledger, Policy, Refusal, Slot, allowance
+from .ledger import MARGIN, Ledger, Policy, Refusal, Slot, allowance
 from .ledger_lease import LedgerLease
 from .mirror import Mirror
 from .process import Process
@@ -23,8 +24,6 @@ from .process import Process
 T = TypeVar("T")
 OUTCOMES = ("done", "unchanged", "skipped", "failed", "fatal")
 _PATIENCE = 300  # for an API server that is away
-_FRESH_SECONDS = 3  # how old a census may be when a slot is granted on it
-_RECOUNT_SECONDS = {True: 30, False: 5}  # while a node is being worked on, and while none is
 _SPREAD_SECONDS = 0.3
 _PROGRESS_SECONDS = 60
 
@@ -122,7 +121,7 @@ class Rollout:
 
     def hold(self, name: str, phase: str, duration: float) -> dict[str, Any]:
         started = time.monotonic()
-        counter = _Counter(self._api, self._selector(name), name)
+        admission = Admission(self._api, self._selector(name), name)
         granted = [Slot(self.holder, "", "", canary=False)]
 
         def attempt(ledger: Ledger) -> str:
@@ -130,9 +129,7 @@ class Rollout:
             if waiting := self._rivalry(ledger):
                 return waiting
             ledger.accept(self.holder, self._policy, self._target)
-            if waiting := ledger.obstacle(self.holder, name, self._target, None):
-                return waiting
-            if name not in ledger.slots and (waiting := counter.obstacle(ledger, self.holder, self._target)):
+            if waiting := admission.obstacle(ledger, self.holder, self._target):
                 return waiting
             ledger.grant(self.holder, name, self._settings.host, self._target)
             granted[0] = ledger.renew(self.holder, name, phase, self._until(duration))
@@ -299,38 +296,6 @@ class Rollout:
             f"{limit} s: {waiting.rstrip('.')}. Bring those nodes back, run again with the interrupted ones included, "
             "or raise the budget.",
         )
-
-
-class _Counter:
-    """Takes a census when a slot might be granted on it, and seldom otherwise."""
-
-    def __init__(self, api: Api, selector: str, name: str) -> None:
-        self._api, self._selector, self._name = api, selector, name
-        self._census: Census | None = None
-        self._taken = 0.0
-        self._releases = self._slots = 0
-        self._abandoned: list[str] = []
-        self._obstacle = ""
-
-    def obstacle(self, ledger: Ledger, me: str, target: str) -> str:
-        now, age = self._api.now(), time.monotonic() - self._taken
-        abandoned = ledger.abandoned(now)
-        unchanged = len(ledger.slots) >= self._slots and abandoned == self._abandoned
-        if self._obstacle and unchanged and age < _RECOUNT_SECONDS[ledger.is_at_work(now)]:
-            return self._obstacle
-        # After the ledger was read: a node that has left it since may have stayed down, but then our write fails.
-        if (
-            not self._census
-            or age > _FRESH_SECONDS
-            or (ledger.releases, abandoned) != (self._releases, self._abandoned)
-        ):
-            self._census = census.take(self._api, self._selector, [self._name, *ledger.slots, *ledger.failures])
-            self._taken, self._releases, self._abandoned = time.monotonic(), ledger.releases, abandoned
-        self._slots = len(ledger.slots)
-        ledger.size = self._census.size
-        ledger.reap(self._census, now)
-        self._obstacle = ledger.obstacle(me, self._name, target, self._census)
-        return self._obstacle
 
 
 def _halt_of(ledger: Ledger) -> str:

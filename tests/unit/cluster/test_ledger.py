@@ -4,10 +4,13 @@ import json
 import random
 from collections import Counter
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import census
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.admission import Admission
 from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.heartbeat import Pulse
 from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.ledger import (
     Census,
@@ -70,10 +73,10 @@ class World:
         if ledger.halt or ledger.rivals(name, target) or self.at_work.get(node) == name:
             return False
         ledger.accept(name, policy, target)
-        census = Census(len(NODES), frozenset(self.down))
+        count = Census(len(NODES), frozenset(self.down))
         hopeless = ledger.obstacle(name, node, target, None)
-        ledger.reap(census, self.time)
-        if ledger.obstacle(name, node, target, census):
+        ledger.reap(count, self.time)
+        if ledger.obstacle(name, node, target, count):
             self.seen["waited"] += 1
             return False
         assert not hopeless, "the ledger alone must not refuse what a census allows"
@@ -178,9 +181,22 @@ def test_the_strictest_budget_counts_and_a_node_that_is_down_needs_none_of_it():
     ledger = Ledger()
     joined(ledger, 1, budget="2")
     generous = joined(ledger, 2, budget="50%")
-    census = Census(100, frozenset({"a", "b"}))
-    assert "the budget of 2 is in use (a is cordoned or not Ready" in ledger.obstacle(generous, "c", "580", census)
-    assert not ledger.obstacle(generous, "a", "580", census)
+    count = Census(100, frozenset({"a", "b"}))
+    assert "the budget of 2 is in use (a is cordoned or not Ready" in ledger.obstacle(generous, "c", "580", count)
+    assert not ledger.obstacle(generous, "a", "580", count)
+
+
+def test_a_waiter_counts_again_when_there_is_room_and_not_before(monkeypatch):
+    ledger, counts = Ledger(), [Census(9, frozenset("ab")), Census(9, frozenset("a"))]
+    monkeypatch.setattr(census, "take", lambda *_: counts.pop(0))
+    me, waiter = joined(ledger, 1, budget="2"), Admission(SimpleNamespace(now=lambda: 0), "", "c")
+    ledger.grant(me, "a", "a", "580")
+    assert waiter.obstacle(ledger, me, "580"), "b was cordoned just after the ledger was read"
+    assert waiter.obstacle(ledger, me, "580")
+    ledger.grant(me, "b", "b", "580")
+    assert waiter.obstacle(ledger, me, "580") and len(counts) == 1
+    ledger.release(me, "b", "done", "")
+    assert not waiter.obstacle(ledger, me, "580")
 
 
 def test_slices_of_one_job_may_have_different_targets_and_strangers_may_not():
