@@ -24,7 +24,7 @@ from .process import Process
 T = TypeVar("T")
 OUTCOMES = ("done", "unchanged", "skipped", "failed", "fatal")
 _PATIENCE = 300  # for an API server that is away
-_SPREAD_SECONDS = 0.3
+_LEAST_SPREAD, _MOST_SPREAD = 0.2, 2.0
 _PROGRESS_SECONDS = 60
 
 
@@ -258,6 +258,7 @@ class Rollout:
             return waiting
         wake, lease = Event(), self._lease
         told = moved = time.monotonic()
+        spread = _LEAST_SPREAD
         with Mirror(self._api, lease.collection, wake.set, field_selector=f"metadata.name={lease.name}") as mirror:
             while True:
                 self._process.require_alive()
@@ -265,6 +266,7 @@ class Rollout:
                 ledger.bury(Process.is_alive)
                 # Each slot has a deadline and there are only so many nodes, so waiting for work to end ends too.
                 at_work = ledger.is_at_work(self._api.now())
+                began = time.monotonic()
                 waiting = attempt(ledger) if ledger.is_live(self.holder) else ""
                 if not (waiting := waiting or self._change(attempt)):
                     return ""
@@ -276,8 +278,10 @@ class Rollout:
                     told = now
                     self._progress(f"{name or 'rollout'}: waiting, because {mirror.trouble or waiting}")
                 wake.wait(1)
-                # Spread out, the first waiter's write reaches the others before they have asked for anything.
-                time.sleep(random.uniform(0, _SPREAD_SECONDS))
+                # Spread out, the first waiter's write reaches the others before they have asked for anything. Time that
+                # was spent in vain shows a crowd or a slow server, and widens the spread.
+                spread = min(spread + 4 * (now - began), _MOST_SPREAD)
+                time.sleep(random.uniform(0, spread))
                 wake.clear()
 
     def _check_for_stall(self, ledger: Ledger, name: str, waiting: str, seconds: float) -> None:
