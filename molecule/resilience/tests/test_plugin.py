@@ -112,6 +112,9 @@ def test_a_change_of_the_mig_layout_pauses_the_static_pod_without_credentials(no
     assert result["steps"][0] == "take the device plugin off the node"
     await_offer(node, {"nvidia.com/mig-3g.40gb": 4})
 
+    planned = configure(node, "--check", "-vvv", credentials=False, mode="static", mig_strategy="mixed")
+    assert (planned.succeeded().remote_calls, '"steps": []' in planned.output) == (0, True)
+
 
 @pytest.mark.exhaustive
 def test_crio_runs_the_static_pod_and_tells_the_kubelet_to_keep_its_image(node):
