@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import combinations
 
 from ..driver import cdi
 from ..driver.cdi import PATH, Observed
 from ..driver.cdi_files import Spec
 from ..host import waiting
+from . import mig
 from .findings import Finding, fail, ok, warn
 from .node import Node
 
@@ -15,13 +17,15 @@ _REMAKE = f"Validate with gpunode_repair=true, or run gpunode.stack.bootstrap. S
 _HARM = "so containers that are given a CDI device fail"
 
 
-def specs_current(node: Node) -> Finding:
+def specs_current(node: Node, *, before_pods: bool = False) -> Finding:
     def look() -> Finding:
         return judge(node.cdi_specs(), relied_on=node.relies_on_cdi)
 
     first = look()
     if first.status != "fail":
         return first
+    if before_pods and mig.awaits_a_manager(node):  # there may be no device to make a spec of
+        return replace(first, status="warn")
     # A driver that has just loaded has started the unit.
     waiting.poll(lambda: node.is_starting(cdi.UNIT.name), lambda busy: not busy, timeout=node.expected.timeout)
     return look()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import mig
 from .findings import Finding, fail, ok, warn
 from .node import Node
 
@@ -11,10 +12,11 @@ _VERSIONS = (
     "the libcuda that programs get does not belong to the loaded module",
     "Look in `ldconfig -p` and LD_LIBRARY_PATH for another libcuda.so.1, such as that of cuda-compat, and remove it.",
 )
+_NO_DEVICE = 100
 _ERRORS = {
     3: ("NOT_INITIALIZED", *_UVM),
     34: ("STUB_LIBRARY", *_VERSIONS),
-    100: ("NO_DEVICE", "CUDA finds no GPU although nvidia-smi does", _REBOOT),
+    _NO_DEVICE: ("NO_DEVICE", "CUDA finds no GPU although nvidia-smi does", _REBOOT),
     802: (
         "SYSTEM_NOT_READY",
         "CUDA waits for the NVLink fabric",
@@ -27,10 +29,12 @@ _ERRORS = {
 _BUSY = {2: "OUT_OF_MEMORY", 46: "DEVICE_UNAVAILABLE"}
 
 
-def cuda_starts(node: Node) -> Finding:
+def cuda_starts(node: Node, *, before_pods: bool = False) -> Finding:
     outcome, gpus = node.cuda, node.working_gpus
     if outcome.accident:
         return fail(outcome.accident, cause="libcuda hangs, crashes or cannot be loaded", fix=_REBOOT)
+    if before_pods and outcome.code in (0, _NO_DEVICE) and not outcome.devices and mig.awaits_a_manager(node):
+        return warn("CUDA finds no device", cause="MIG is on with no instances yet", fix="See driver.mig.")
     if outcome.code in _BUSY:
         return warn(
             f"cuInit gives {outcome.code} (CUDA_ERROR_{_BUSY[outcome.code]})",

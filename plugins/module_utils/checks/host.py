@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 from . import cdi, cuda, driver, fabric, mig, next_boot, pods, runtime, xid
-from .findings import Check
+from .findings import Check, Finding
 from .node import Node
 
 CHECKS: tuple[Check[Node], ...] = (
@@ -42,4 +46,12 @@ _AT_THE_GATE = (
     "driver.cuda",
     "driver.cdi",
 )
-GATE_CHECKS = tuple(check for check in CHECKS if check.id in _AT_THE_GATE)
+# Where a pod makes the MIG instances, as mig-manager and DRA do, waiting for them here would keep it from starting.
+_BEFORE_PODS: dict[str, Callable[[Node], Finding]] = {
+    "driver.mig": partial(mig.layout_in_place, before_pods=True),
+    "driver.cuda": partial(cuda.cuda_starts, before_pods=True),
+    "driver.cdi": partial(cdi.specs_current, before_pods=True),
+}
+GATE_CHECKS = tuple(
+    replace(check, look=_BEFORE_PODS.get(check.id, check.look)) for check in CHECKS if check.id in _AT_THE_GATE
+)

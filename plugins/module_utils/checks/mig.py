@@ -16,7 +16,7 @@ from .node import Node
 _UNIT = "gpunode-mig.service"
 
 
-def layout_in_place(node: Node) -> Finding:
+def layout_in_place(node: Node, *, before_pods: bool = False) -> Finding:
     layout, asked_again = node.mig_layout, False
 
     def look() -> tuple[Finding, bool]:
@@ -28,18 +28,25 @@ def layout_in_place(node: Node) -> Finding:
         wanted = mig_declaration.resolve(layout, gpus)
         # Someone else's MIG manager may be at work on a GPU that we do not manage.
         unmanaged = any(_is_empty(now) and now.gpu.uuid not in wanted for now in seen)
-        return judge_layout(seen, wanted), restoring or unmanaged
+        return judge_layout(seen, wanted, before_pods=before_pods), restoring or unmanaged
 
     return waiting.poll(
         look, lambda seen: seen[0].status != "fail" or not seen[1], timeout=node.expected.timeout, interval=2
     )[0]
 
 
+def awaits_a_manager(node: Node) -> bool:
+    """Whether a GPU that we do not manage has MIG on and no devices. A pod may be what makes them."""
+    empty = [gpu for gpu in node.working_gpus if gpu.mig and not gpu.mig_devices]
+    declared = mig_declaration.resolve(node.mig_layout, node.working_gpus) if empty else {}
+    return any(gpu.uuid not in declared for gpu in empty)
+
+
 def _is_empty(now: Partitioning) -> bool:
     return bool(now.gpu.mig) and not any(instance.computes for instance in now.instances)
 
 
-def judge_layout(seen: Sequence[Partitioning], wanted: Mapping[str, Counts]) -> Finding:
+def judge_layout(seen: Sequence[Partitioning], wanted: Mapping[str, Counts], *, before_pods: bool = False) -> Finding:
     def listed(found: Sequence[Partitioning]) -> str:
         return "; ".join(
             f"GPU {now.gpu.address} has {now}"
@@ -52,8 +59,9 @@ def judge_layout(seen: Sequence[Partitioning], wanted: Mapping[str, Counts]) -> 
     empty, pending = list(filter(_is_empty, seen)), [now for now in seen if now.is_pending]
     if awaiting:
         return fail(listed(awaiting), cause="the MIG mode waits for a GPU reset", fix="Drain and reboot the node.")
-    if empty:
-        return fail(
+    excused = before_pods and all(now.gpu.uuid not in wanted for now in empty)
+    if empty and not (excused and differing):
+        return (warn if excused else fail)(
             listed(empty),
             cause="MIG is on with no instances, so nothing can run on the GPU",
             fix="Set nvidia_driver_mig_layout, with `profiles: {}` for MIG off, and run gpunode.stack.bootstrap.",

@@ -22,12 +22,13 @@ from ..driver import (
     state,
 )
 from ..errors import GpuNodeError
-from ..host import commands, exposure, gpu_users, maintenance, systemd
+from ..host import commands, exposure, gpu_users, locks, maintenance, systemd
 from ..plan import Plan, Step
 from . import driver, xid
 from .node import Expected, Node
 
 _LOCK_SECONDS = 1800
+_GATE_SECONDS = 60
 _KUBERNETES = (*boot_unit.WORKLOADS.split(), *boot_unit.EMBEDDED_KUBELETS.split())
 
 
@@ -48,7 +49,9 @@ def due(expected: Expected) -> list[Remedy]:
     node = Node(expected)
     modules = [_module(name) for name in loading.REQUIRED if name not in node.modules]
     on_the_gpus = modules + _kept(expected) if _can_work(node) else []
-    return select(on_the_gpus) + [_service(unit) for unit in _stopped(_KUBERNETES)]
+    # Until the gate has passed, it holds the plugin back, and may refuse to let the kubelet start.
+    gate = select([Remedy("run the boot gate again", locks.UNFIT.exists, _pass_gate)])
+    return select(on_the_gpus) + gate + [_service(unit) for unit in _stopped(_KUBERNETES)]
 
 
 def select(remedies: Sequence[Remedy]) -> list[Remedy]:
@@ -144,6 +147,12 @@ def _lacks_devices() -> bool:
 def _lacks_cdi_spec() -> bool:
     stale = cdi.observe().stale
     return stale is not None and stale.get(cdi.PATH) != ""
+
+
+def _pass_gate() -> None:
+    result = commands.run(["gpunode", "gate", "--timeout", str(_GATE_SECONDS)], timeout=5 * _GATE_SECONDS)
+    if not result.ok:
+        raise GpuNodeError(f"The boot gate still keeps GPU work off this node:\n{result.tail()}")
 
 
 def _stopped(units: Sequence[str]) -> list[str]:

@@ -43,7 +43,10 @@ def judge(address: str, events: Sequence[Event], gpu: Gpu | None) -> Finding:
         event for event in events if event.is_fatal and not (is_over or (memory_is_sound and event.is_in_memory))
     ]
     clear = f"`{xid.acknowledgement(address)}`"
-    reset = f"Drain the node and reboot it, or reset the GPU with `nvidia-smi -r -i {address}`"
+    reset = (
+        "Drain the node and reboot it, or reset the GPU: `systemctl stop gpunode-recover`, "
+        f"`nvidia-smi -r -i {address}`, then `gpunode gate`"
+    )
     if lasting:
         first = lasting[0]
         return fail(

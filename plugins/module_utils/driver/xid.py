@@ -37,7 +37,8 @@ NO_RECOVERY = ("None", "Recover IMEX Domain")
 _SLOT = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})"
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_SLOT}[^)]*\): (\d+),(.*)")
 _LOST = re.compile(rf"NVRM: GPU (?:at )?{_SLOT}\.\d:? .*fallen off the bus")
-_ACKNOWLEDGED = re.compile(rf"gpunode: GPU {_SLOT}(?:\.\d)? was reset")
+# The journal takes the first word for the name of a program, and drops it from the message.
+_ACKNOWLEDGED = re.compile(rf"(?:gpunode: )?GPU {_SLOT}(?:\.\d)? was reset")
 LOADED = "NVRM: loading NVIDIA"
 
 

@@ -71,7 +71,7 @@ def runtime(**handlers):
     return LiveConfig("runc", {"runc": Handler(None, True), **handlers}, cdi_enabled=False)
 
 
-def check(**differences):
+def check(checks=host.CHECKS, **differences):
     healthy = {
         "expected": Expected(gpu_count=1, persistenced=True),
         "kernel": "6.1",
@@ -101,7 +101,7 @@ def check(**differences):
         "offered_gpus": lambda: {"nvidia.com/gpu": ["GPU-a"]},
     }
     node = SimpleNamespace(**healthy | differences, look_again=lambda: node.working_gpus)
-    return findings.run(host.CHECKS, node)
+    return findings.run(checks, node)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +208,19 @@ def test_a_check_that_cannot_run_is_never_ok():
 def test_a_paused_plugin_is_named_as_the_reason():
     found = check(offered_gpus=dict, static_plugin_paused_by=lambda: ["upgrade"])
     assert [finding.id for finding in found if "paused by upgrade" in finding.evidence] == ["plugin.registered"]
+
+
+def test_the_gate_lets_a_pod_start_that_may_make_the_mig_instances():
+    def failed(checks, **node):
+        return [finding.id for finding in check(checks, **node) if finding.status == "fail"]
+
+    empty = with_mig(0, cuda=Outcome(100), **with_specs({}))
+    assert failed(host.GATE_CHECKS, **empty) == []
+    assert failed(host.CHECKS, **empty) == ["driver.mig"]
+    assert failed(host.GATE_CHECKS, **empty, mig_layout=HALVES) == ["driver.mig"]
+    assert failed(host.GATE_CHECKS, **empty | {"cuda": Outcome(999)}) == ["driver.cuda"]
+    assert failed(host.GATE_CHECKS, cuda=Outcome(100)) == ["driver.cuda"]
+    assert failed(host.GATE_CHECKS, **with_specs({})) == ["driver.cdi"]
 
 
 def test_the_gate_runs_what_its_checks_need_and_nothing_of_kubernetes():

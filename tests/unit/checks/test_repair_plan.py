@@ -3,8 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.checks import repair
+from ansible_collections.gpunode.stack.plugins.module_utils.checks.node import Expected
 from ansible_collections.gpunode.stack.plugins.module_utils.checks.repair import Remedy
 from ansible_collections.gpunode.stack.plugins.module_utils.driver import state
+from ansible_collections.gpunode.stack.plugins.module_utils.host import commands, locks
 from ansible_collections.gpunode.stack.plugins.module_utils.host.pci import Bus, Device
 
 DRIVER, OLDER = state.Module("580.95.05", "open"), state.Module("570.1", "open")
@@ -22,6 +24,18 @@ def test_only_an_enabled_unit_that_is_down_is_started():
     }
     shown = "\n".join(f"Id={name}\nActiveState={now}\nUnitFileState={file}\n" for name, (file, now) in states.items())
     assert repair.parse_stopped(shown) == ["stopped", "crashed"]
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_a_gate_that_holds_the_node_is_run_before_the_kubelet_is_started(monkeypatch, tmp_path, held):
+    ran = []
+    monkeypatch.setattr(locks, "UNFIT", tmp_path if held else tmp_path / "absent")
+    monkeypatch.setattr(repair, "_can_work", lambda _: False)
+    monkeypatch.setattr(repair, "_stopped", lambda _: ["kubelet.service"])
+    monkeypatch.setattr(commands, "run", lambda argv, **_: ran.append(argv[1]) or commands.Result(argv, 0, "", ""))
+    for remedy in repair.due(Expected()):
+        remedy.apply()
+    assert ran == ["gate"] * held + ["reset-failed", "start"]
 
 
 def test_nothing_is_asked_of_a_driver_that_is_still_to_be_loaded():

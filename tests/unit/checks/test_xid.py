@@ -42,6 +42,7 @@ def recovery(action):
         ([line(48)], {"reset_required": False}, "warn"),
         ([line(119)], {"reset_required": False}, "fail"),
         ([line(119), "gpunode: GPU 0000:3b:00.0 was reset"], {}, "ok"),
+        ([line(119), "GPU 0000:3b:00.0 was reset"], {}, "ok"),  # as the journal has it
         ([line(119), "gpunode: GPU 0000:3c:00.0 was reset"], {}, "fail"),
         ([line(119), "gpunode: GPU 0000:3b:00.0 was reset", line(119)], {}, "fail"),
         # No word of the operator's outweighs the driver's.
