@@ -91,16 +91,19 @@ def test_without_credentials_or_the_image_the_node_keeps_its_daemon_set(node):
 @pytest.mark.exhaustive
 def test_the_static_pod_finds_the_libraries_where_debian_has_them_and_fails_without(node):
     node.sh(
-        f"cd {LIBRARIES} && mkdir -p nvidia/current && mv libnvidia-ml.so.* nvidia/current"
-        " && ln -s $PWD/nvidia/current/libnvidia-ml.so.1 /etc/alternatives/nvml"
+        f"cd {LIBRARIES} && mkdir -p nvidia/elsewhere && mv libnvidia-ml.so.* nvidia/elsewhere"
+        " && ln -s $PWD/nvidia/elsewhere/libnvidia-ml.so.1 /etc/alternatives/nvml"
         " && ln -s /etc/alternatives/nvml libnvidia-ml.so.1"
     )
-    configure(node, mode="static", env={"LD_LIBRARY_PATH": "/nowhere"}).succeeded()
+    configure(node, mode="static").succeeded()
     log = "cat /var/log/pods/kube-system_gpunode-device-plugin-*/*/*.log || true"
     eventually(lambda: "ERROR_LIBRARY_NOT_FOUND" in node.sh(log), True)
     await_offer(node, {})
 
-    configure(node, mode="static").succeeded()
+    node.sh(
+        f"cd {LIBRARIES} && mv nvidia/elsewhere nvidia/current"
+        " && ln -sf $PWD/nvidia/current/libnvidia-ml.so.1 /etc/alternatives/nvml"
+    )
     await_offer(node, {"nvidia.com/gpu": 2})
 
 
