@@ -70,5 +70,5 @@ def test_the_wheel_and_the_tarball_agree():
 
 @pytest.mark.parametrize("page", ["variables", "compatibility"])
 def test_the_generated_pages_are_current(page):
-    written = run(sys.executable, ROOT / f"scripts/{page}_page.py").succeeded().output
+    written = run(sys.executable, ROOT / f"scripts/{page}_page.py", PYTHONPATH=str(ROOT / ".dev")).succeeded().output
     assert (ROOT / f"docs/{page}.md").read_text() == written, "run `make docs`"
