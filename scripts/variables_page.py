@@ -9,7 +9,7 @@ import yaml
 ROLES = ("gpunode", "nvidia_driver", "container_toolkit", "k8s_gpu_stack")
 INTRODUCTION = """# Variables
 
-None is required. `ansible-doc gpunode.stack.NAME` describes each module, and `ansible-doc -l gpunode.stack` lists them.
+None is required. The options of the modules are in [Modules](modules.md).
 `make docs` writes this page from the roles' argument specs.
 """
 

@@ -1,7 +1,6 @@
 """What holds for every module, and for the collection's metadata."""
 
 import ast
-import importlib
 import json
 import sys
 import tomllib
@@ -10,8 +9,8 @@ import pytest
 import yaml
 
 from tests.support.ansible_runs import ROOT, run
+from tests.support.examples import argument_spec
 
-PLUGINS = "ansible_collections.gpunode.stack.plugins"
 MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("[a-z]*.py"))
 NODE_SIDE = sorted((*ROOT.glob("plugins/modules/*.py"), *ROOT.glob("plugins/module_utils/**/*.py")))
 LAYERS = {"host": 0, "packages": 1, "driver": 2, "runtime": 2, "checks": 3, "upgrade": 4, "agent": 4}
@@ -38,12 +37,8 @@ def essentials(options):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_the_docs_describe_the_real_options(name, docs):
-    if (ROOT / f"plugins/action/{name}.py").exists():
-        spec = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule.argument_spec
-    else:
-        spec = importlib.import_module(f"{PLUGINS}.modules.{name}").ARGUMENTS
     page = docs[f"gpunode.stack.{name}"]
-    assert essentials(page["doc"].get("options", {})) == essentials(spec)
+    assert essentials(page["doc"].get("options", {})) == essentials(argument_spec(name))
     assert {page["doc"]["attributes"][mode]["support"] for mode in ("check_mode", "diff_mode")} == {"full"}
     assert yaml.safe_load(page["examples"])
 
@@ -68,7 +63,7 @@ def test_the_wheel_and_the_tarball_agree():
     assert (ROOT / "requirements.txt").read_text().split() == libraries
 
 
-@pytest.mark.parametrize("page", ["variables", "compatibility"])
+@pytest.mark.parametrize("page", ["variables", "modules", "compatibility"])
 def test_the_generated_pages_are_current(page):
     written = run(sys.executable, ROOT / f"scripts/{page}_page.py", PYTHONPATH=str(ROOT / ".dev")).succeeded().output
     assert (ROOT / f"docs/{page}.md").read_text() == written, "run `make docs`"
