@@ -26,7 +26,8 @@ options:
   mode:
     description:
       - V(static) needs O(node). It pulls and pins the image, and ignores O(pool), O(tolerations) and O(node_selector).
-      - V(external) leaves the plugin to someone else. It makes sure of the RuntimeClass, and takes ours off the node.
+      - V(external) leaves the plugin to someone else. It makes sure of the RuntimeClass and removes our static pod.
+        The Node leaves its pool once another plugin is on it.
     type: str
     choices: [daemonset, static, external]
     default: daemonset

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...module_utils.cordon import FIELD_MANAGER
 from ...module_utils.errors import GpuNodeError
 from .api import MERGE_PATCH, ApiError, Object
 from .manifests import PLUGIN_LABEL
 from .nodes import Member
 
 _PAUSED = ".paused-by-"  # no pool has a dot in its name, so no DaemonSet selects this
-# The second is what the client calls itself unless it is told a name.
-_OUR_MANAGERS = ("gpunode.stack", "OpenAPI-Generator")
-_BORROWER = "gpunode.stack-pause"
 _ATTEMPTS = 10
 
 
@@ -33,15 +31,6 @@ def paused(label: str, by: str) -> str:
     return f"{pool(label)}{_PAUSED}{by}"
 
 
-def is_ours(node: Object) -> bool:
-    """False where the kubelet registered with it, or the operator set it."""
-    return all(
-        entry.get("manager") in _OUR_MANAGERS
-        for entry in node["metadata"].get("managedFields", [])
-        if f"f:{PLUGIN_LABEL}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})
-    )
-
-
 def update(member: Member, change: Callable[[str | None], str | None]) -> str | None:
     """Change it from what it is now, whatever another run has done since the Node was read. Returns what it was."""
     for _ in range(_ATTEMPTS):
@@ -51,10 +40,8 @@ def update(member: Member, change: Callable[[str | None], str | None]) -> str | 
         if after == before:
             return before
         patch = {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"], "labels": {PLUGIN_LABEL: after}}}
-        # Pausing a label that someone else has set does not make it ours.
-        manager = _OUR_MANAGERS[0] if is_ours(node) or pool(before) != pool(after) else _BORROWER
         try:
-            member.api.request("PATCH", member.path, patch, content_type=MERGE_PATCH, field_manager=manager)
+            member.api.request("PATCH", member.path, patch, content_type=MERGE_PATCH, field_manager=FIELD_MANAGER)
             return before
         except ApiError as error:
             if error.status != 409:

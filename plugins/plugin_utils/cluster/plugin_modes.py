@@ -118,8 +118,7 @@ def _to_external(work: _Work, site: Site) -> None:
     _remove_static_pod(work, site, seen=bool(member and not site.planning and device_plugin.has_mirror_pod(member)))
     if member is None or plugin_label.value(member.node) is None:
         return
-    # A Node that was put into a pool by other means has our DaemonSet for its external plugin.
-    if plugin_label.is_ours(member.node) or device_plugin.foreign_pods(member):
+    if device_plugin.foreign_pods(member):  # until then, the pool's DaemonSet is the plugin that is left alone
         work.steps += device_plugin.leaving_steps(member)
 
 

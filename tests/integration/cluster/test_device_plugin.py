@@ -123,19 +123,13 @@ def test_a_plugin_that_does_not_end_is_named_and_put_back(serving):
     assert label(serving) == "default"
 
 
-def test_external_takes_ours_off_unless_that_is_the_external_one(serving):
-    plan(serving, "external").apply()
-    assert (label(serving), pools(serving)) == (None, [])
-    assert not device_plugin.pause(member(serving), "upgrade")
-
-    serving.patch_node("a", metadata={"labels": {PLUGIN_LABEL: "default"}})
-    with device_plugin.taken_off(member(serving)):
-        pass
+def test_external_leaves_the_pools_plugin_until_another_is_there(serving):
     assert not plan(serving, "external").steps
     volumes = [{"name": "sockets", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}]
     serving.add_pod("theirs", "a", container={"image": PLUGIN_IMAGE}, volumes=volumes)
     plan(serving, "external").apply()
     assert label(serving) is None
+    assert not device_plugin.pause(member(serving), "upgrade")
     for mode in ("daemonset", "static"):
         with pytest.raises(GpuNodeError, match="default/theirs already runs a device plugin"):
             plan(serving, mode)
