@@ -46,6 +46,7 @@ dist: $(VENV)
 docs: $(VENV)
 	python scripts/variables_page.py > docs/variables.md
 	python scripts/compatibility_page.py > docs/compatibility.md
+	python scripts/modules_page.py > docs/modules.md
 
 lock: $(VENV)
 	$(LOCK) --group dev --output-file requirements-dev.lock
