@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ..errors import GpuNodeError
-from ..host import kernels
+from ..host import initramfs, kernels
 from ..packages import space
 from ..packages.held_set import Outcome
 from ..plan import Step
@@ -30,7 +29,7 @@ def with_dkms(
 
     def build_all() -> None:
         # Asked again: headers can bring a new kernel, and package scripts can drop a build.
-        for release in kernels.in_use():
+        for release in sorted({*releases, *kernels.in_use()}):
             dkms.ensure_built(release, module, params["timeout"])
 
     steps = [replace(step, apply=partial(_with_build_errors, step, module.version)) for step in outcome.steps]
@@ -41,17 +40,18 @@ def with_dkms(
     return [*signing.preparation(params, builds=builds), *steps, *signing.completion(params, releases, builds=builds)]
 
 
-def with_precompiled(outcome: Outcome, module: Module, lacking: Sequence[str]) -> list[Step]:
+def with_precompiled(outcome: Outcome, module: Module, releases: Sequence[str], lacking: Sequence[str]) -> list[Step]:
     _require_room_to_boot(outcome)
+    check = partial(_require_module, module, releases)
     if outcome.installs:
-        return [*outcome.steps, Step("check that each kernel in use has the module", partial(_require_module, module))]
+        return [*outcome.steps, Step("check that each kernel in use has the module", check)]
     if lacking:
-        _require_module(module)
+        check()
     return outcome.steps
 
 
-def _require_module(module: Module) -> None:
-    for release in kernels.in_use():
+def _require_module(module: Module, releases: Sequence[str]) -> None:
+    for release in sorted({*releases, *kernels.in_use()}):
         found = state.on_disk(release)
         if found != module:
             raise GpuNodeError(
@@ -63,9 +63,9 @@ def _require_module(module: Module) -> None:
 
 def _require_room_to_boot(outcome: Outcome) -> None:
     """Package scripts make each initramfs anew, beside the old one."""
-    images = [path.stat().st_size for path in Path("/boot").glob("init*") if path.is_file()]
-    if outcome.installs:
-        space.require([space.Need(Path("/boot"), max(images, default=0), "a new initramfs")])
+    images = [image for image in map(initramfs.find, kernels.installed()) if image] if outcome.installs else []
+    for image in images:
+        image.refuse_without_room()
 
 
 def _with_build_errors(step: Step, version: str) -> None:

@@ -29,12 +29,19 @@ FABRIC_MANAGER_OPTION = {"type": "str", "choices": ["auto", "always", "never"], 
 
 def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
     node = Node(params, stack)
-    # In a chroot, the bus and the loaded module are the builder's.
-    loaded = state.loaded() if systemd.is_booted() else None
     if params["state"] == "absent":
-        return _plan_removal(node, loaded)
+        return _plan_removal(node, _loaded())
+    return plan_for(params, node, kernels.in_use())[0]
 
-    releases = kernels.in_use()
+
+def _loaded() -> Module | None:
+    # In a chroot, the bus and the loaded module are the builder's.
+    return state.loaded() if systemd.is_booted() else None
+
+
+def plan_for(params: Mapping[str, Any], node: Node, releases: Sequence[str]) -> tuple[Plan, Outcome]:
+    """For these kernels, with the transaction that the plan would make."""
+    loaded = _loaded()
     if not releases:
         raise GpuNodeError(
             f"Found no kernel in {kernels.MODULES}, so there is nothing to install the NVIDIA module for. "
@@ -53,14 +60,14 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
     module = Module(versions.upstream(version), target.flavour)
     warnings = choice.verify(module.version)
     outcome = _plan_packages(node, target, version, present, for_image=params["fabric_manager"] == "always")
-    if outcome.installs and loaded and loaded != module:
+    if outcome.installs and loaded and loaded != module and not node.planning_ahead:
         _refuse_replacing(loaded, module, consent=params["replace_loaded"])
 
     lacking = [release for release in releases if on_disk[release] != module]
     if layout.build == "dkms":
         steps = module_steps.with_dkms(params, outcome, module, releases, lacking)
     else:
-        steps = module_steps.with_precompiled(outcome, module, lacking)
+        steps = module_steps.with_precompiled(outcome, module, releases, lacking)
         if outcome.installs and not layout.in_archive and secure_boot.is_enabled():
             warnings.append("Under Secure Boot, NVIDIA's precompiled modules load only once NVIDIA's key is enrolled.")
     facts = {
@@ -71,9 +78,9 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
         "fabric_manager": target.fabric_manager,
         "reason": choice.reason(module.version),
         "packages": outcome.packages,
-        "kernels": releases,
+        "kernels": list(releases),
     }
-    return Plan(steps, facts, warnings)
+    return Plan(steps, facts, warnings), outcome
 
 
 def _choose_target(

@@ -26,9 +26,15 @@ class _Entry:
 
 def upcoming() -> list[str]:
     """The release that boots next, then the default if the first boots only once. Empty where that cannot be told."""
-    if "systemd-boot" in read_text(_LOADER_INFO).replace("\0", ""):
-        return from_bootctl(commands.run(["bootctl", "list", "--no-pager"]).stdout)
-    return from_grub(Path("/boot"))
+    return from_bootctl(bootctl_list()) if is_systemd_boot() else from_grub(Path("/boot"))
+
+
+def is_systemd_boot() -> bool:
+    return "systemd-boot" in read_text(_LOADER_INFO).replace("\0", "")
+
+
+def bootctl_list() -> str:
+    return commands.run(["bootctl", "list", "--no-pager"]).stdout
 
 
 def from_bootctl(printed: str) -> list[str]:
@@ -36,21 +42,50 @@ def from_bootctl(printed: str) -> list[str]:
     return re.findall(r"(?m)^\s*version: (\S+)", chosen)
 
 
-def from_grub(boot: Path) -> list[str]:
+@dataclass(frozen=True)
+class Grub:
+    boot: Path
+    environment: Path
+    menu: Sequence[_Entry]
+    default: str  # as the config spells it
+    can_boot_once: bool
+
+    @property
+    def follows_saved_entry(self) -> bool:
+        return "saved_entry" in self.default
+
+    def choice_for(self, release: str) -> str | None:
+        """By id, and never the entry at the top, which stands for whichever kernel is the newest."""
+        leaves = [(entry, "") for entry in self.menu]
+        leaves += [(child, f"{entry.names[-1]}>") for entry in self.menu for child in entry.children]
+        fitting = (
+            parent + entry.names[-1]
+            for entry, parent in leaves
+            if _release(entry.image, self.boot) == release and release in " ".join(entry.names)
+        )
+        return next(fitting, None)
+
+
+def find_grub(boot: Path) -> Grub | None:
     for path in (found for pattern in _GRUB_CONFIGS for found in sorted(boot.glob(pattern))):
         config = read_text(path)
         menu = _menu(iter(config.splitlines()), boot)
         if any(entry.image or entry.children for entry in menu):  # else a stub that loads another file
-            break
-    else:
+            settings = ["".join(_words(value)[:1]) for value in re.findall(r"(?m)^\s*set default=(.*)$", config)]
+            default = next((value for value in settings if "next_entry" not in value), "0")
+            return Grub(boot, path.with_name("grubenv"), menu, default, "next_entry" in config)
+    return None
+
+
+def from_grub(boot: Path) -> list[str]:
+    grub = find_grub(boot)
+    if grub is None:
         return []
-    saved = dict(re.findall(r"(?m)^(\w+)=(.*)$", read_text(path.with_name("grubenv"))))
-    settings = ["".join(_words(value)[:1]) for value in re.findall(r"(?m)^\s*set default=(.*)$", config)]
-    default = next((value for value in settings if "next_entry" not in value), "0")
-    choices = [saved.get("saved_entry", "") if "saved_entry" in default else default]
-    if saved.get("next_entry") and "next_entry" in config:
+    saved = dict(re.findall(r"(?m)^(\w+)=(.*)$", read_text(grub.environment)))
+    choices = [saved.get("saved_entry", "") if grub.follows_saved_entry else grub.default]
+    if saved.get("next_entry") and grub.can_boot_once:
         choices.insert(0, saved["next_entry"])
-    releases = (_release(_select(menu, choice), boot) for choice in choices)
+    releases = (_release(_select(grub.menu, choice), boot) for choice in choices)
     return [release for release in dict.fromkeys(releases) if release]
 
 

@@ -10,6 +10,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..errors import GpuNodeError
 
@@ -46,7 +47,9 @@ def find(program: str) -> str | None:
     return shutil.which(program, path=_search_path())
 
 
-def run(argv: Sequence[str], *, timeout: float = 60, env: Mapping[str, str] | None = None) -> Result:
+def run(
+    argv: Sequence[str], *, timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> Result:
     """Run a program. A missing one gives code 127, as in a shell."""
     try:
         process = subprocess.Popen(
@@ -57,6 +60,7 @@ def run(argv: Sequence[str], *, timeout: float = 60, env: Mapping[str, str] | No
             encoding="utf-8",
             errors="replace",
             env={**os.environ, "LC_ALL": "C", "LANGUAGE": "C", "PATH": _search_path(), **(env or {})},
+            cwd=cwd,
             start_new_session=True,
         )
     except OSError as error:

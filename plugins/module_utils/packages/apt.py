@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,23 +14,11 @@ from ..errors import GpuNodeError
 from ..host import commands
 from ..host.files import read_text, write_atomically
 from . import dpkg, locks, source_files, sources
-from .manager import Change, Deadlines, Offer, Offers, Request, UnresolvableError, copy_indexes, scratch_directory
+from .manager import Build, Change, Deadlines, Offer, Offers, Request, UnresolvableError, copy_indexes, scratch_directory
 
 _LISTS = Path("/var/lib/apt/lists")
 _PREFERENCES = Path("/etc/apt/preferences")
 _NETWORK = ("-oAcquire::Retries=2", "-oAcquire::http::Timeout=20", "-oAcquire::https::Timeout=20")
-_INSTALL = (
-    "install",
-    "--yes",
-    "--no-install-recommends",
-    "--allow-downgrades",
-    "--ignore-hold",
-    "--allow-change-held-packages",
-    "-oAPT::Get::AutomaticRemove=false",
-    "-oDpkg::Options::=--force-confdef",
-    "-oDpkg::Options::=--force-confold",
-    "-oDpkg::Use-Pty=0",
-)
 _PIN = "an apt pin (see `apt-cache policy` and /etc/apt/preferences.d)"
 
 
@@ -86,9 +75,9 @@ class Apt:
         )
         self.problems = _problems(self._run("apt-get", "update", "-oAPT::Update::Error-Mode=any", timeout=600))
 
-    def _run(self, program: str, *arguments: str, timeout: float = 120) -> commands.Result:
+    def _run(self, program: str, *arguments: str, timeout: float = 120, cwd: Path | None = None) -> commands.Result:
         argv = [program, "--quiet", "--config-file", str(self._root / "apt.conf"), *_NETWORK, *arguments]
-        return commands.run(argv, timeout=timeout, env=dpkg.ENVIRONMENT)
+        return commands.run(argv, timeout=timeout, env=dpkg.ENVIRONMENT, cwd=cwd)
 
     def places(self, *conditions: str) -> set[str]:
         """The repositories that have a verified package list, as `Source.place` names them."""
@@ -130,15 +119,26 @@ class Apt:
                 "Remove the cause and run again: the next run finishes what is left."
             )
 
+    def download(self, builds: Sequence[Build], directory: Path) -> None:
+        with suppress(LookupError):
+            shutil.chown(directory, "_apt")  # or apt would talk to the network as root
+        specs = [f"{name}={version}" for name, version in builds]
+        result = self._run("apt-get", "download", *specs, timeout=self._deadlines.work, cwd=directory)
+        if not result.ok:
+            raise GpuNodeError(
+                f"apt could not download every package:\n{result.tail()}\nNothing was installed. "
+                "Check the repository and the node's network, then run again."
+            )
+
     def _install(self, request: Request, option: str, timeout: float = 120) -> commands.Result:
         self._pin(request)
         repair = ["--fix-broken"] if request.repair else []
-        return self._run("apt-get", *_INSTALL, *repair, option, *_arguments(request), timeout=timeout)
+        return self._run("apt-get", *dpkg.INSTALL, *repair, option, *_arguments(request), timeout=timeout)
 
     def _pin(self, request: Request | None) -> None:
         """Left alone, apt takes the newest version of each dependency, whatever version was asked for."""
         ours = ""
-        if request:
+        if request and request.exact:
             version = next(iter(request.exact.values()))
             release = versions.upstream(version)
             # Ubuntu and NVIDIA can both have a release, under the same names, so the very same revision comes first.

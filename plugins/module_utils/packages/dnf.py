@@ -13,6 +13,7 @@ from ..errors import GpuNodeError
 from ..host import commands
 from . import dnf_config, locks, ownership, source_files, versionlock
 from .manager import (
+    Build,
     Change,
     Deadlines,
     Installed,
@@ -26,13 +27,12 @@ from .manager import (
 
 CACHE = Path("/var/cache/dnf")
 COMMAND = ("dnf", "--color=never", "--setopt=debuglevel=2")
-_RESOLVING = (
+RESOLVING = (
     "--setopt=install_weak_deps=False",
     "--setopt=clean_requirements_on_remove=False",
     "--setopt=installonly_limit=0",  # or one more kernel-devel would cost the node its oldest
     "--setopt=strict=True",
     "--setopt=best=False",  # with it, a dependency has to be the newest
-    "--allowerasing",
 )
 _DISTRIBUTION_REPOSITORIES = ("amazonlinux", "almalinux")
 _ROW = re.compile(r"(?m)^ (\S+)\s+(\S+)\s+(\S+-\S+)\s+\S+\s+[0-9.]+ ")  # a long one is wrapped
@@ -100,8 +100,8 @@ class Dnf:
         (self._root / "versionlock.conf").write_text(f"[main]\nlocklist={self._root}/versionlock.list\n")
         return theirs
 
-    def _run(self, *arguments: str) -> commands.Result:
-        return commands.run([*COMMAND, *private_state(self._root), *self._options, *arguments], timeout=900)
+    def _run(self, *arguments: str, timeout: float = 900) -> commands.Result:
+        return commands.run([*COMMAND, *private_state(self._root), *self._options, *arguments], timeout=timeout)
 
     def _query(self, fields: Sequence[str], specs: Sequence[str]) -> list[list[str]]:
         template = "|".join(["", *(f"%{{{name}}}" for name in fields)])  # plugins print lines of their own
@@ -126,12 +126,7 @@ class Dnf:
         return not self._query(("name",), [name])
 
     def _transaction(self, request: Request) -> list[str]:
-        if not request.remove:
-            return [*_RESOLVING, "install", *_specs(request)]
-        # Only the shell removes and installs in one transaction.
-        script = self._root / "transaction"
-        script.write_text(f"install {shlex.join(_specs(request))}\nremove {shlex.join(request.remove)}\nrun\n")
-        return [*_RESOLVING, "shell", str(script)]
+        return [*RESOLVING, "--allowerasing", *transaction(_specs(request), request.remove, self._root)]
 
     def simulate(self, request: Request) -> list[Change]:
         result = self._run("--assumeno", *self._transaction(request))
@@ -167,6 +162,26 @@ class Dnf:
                 f"dnf failed to install {' '.join(_specs(request))}:\n{result.tail(25)}\n"
                 "Remove the cause and run again: the next run finishes what is left."
             )
+
+    def download(self, builds: Sequence[Build], directory: Path) -> None:
+        installed = {Build(name, package.version) for name, package in self._installed().items()}
+        fetch = (*RESOLVING, "--allowerasing", "--assumeyes", "--downloadonly", f"--downloaddir={directory}")
+        for verb, chosen in (("install", set(builds) - installed), ("reinstall", set(builds) & installed)):
+            specs = sorted(f"{name}-{version}" for name, version in chosen)
+            if specs and not (result := self._run(*fetch, verb, *specs, timeout=self._deadlines.work)).ok:
+                raise GpuNodeError(
+                    f"dnf could not download every package:\n{result.tail()}\nNothing was installed. "
+                    "Check the repository and the node's network, then run again."
+                )
+
+
+def transaction(install: Sequence[str], remove: Sequence[str], scratch: Path) -> list[str]:
+    if not (install and remove):
+        return ["remove", *remove] if remove else ["install", *install]
+    # Only the shell removes and installs in one transaction.
+    script = scratch / "transaction"
+    script.write_text(f"install {shlex.join(install)}\nremove {shlex.join(remove)}\nrun\n")
+    return ["shell", str(script)]
 
 
 def _specs(request: Request) -> list[str]:

@@ -5,14 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..errors import GpuNodeError
 from ..host import commands
 from . import locks
-from .manager import Deadlines, Installed, Package
+from .manager import Build, Deadlines, Installed, Package
 
 # needrestart would restart containerd and the kubelet on its own.
 ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "APT_LISTCHANGES_FRONTEND": "none"}
+INSTALL = (
+    "install",
+    "--yes",
+    "--no-install-recommends",
+    "--allow-downgrades",
+    "--ignore-hold",
+    "--allow-change-held-packages",
+    "-oAPT::Get::AutomaticRemove=false",
+    "-oDpkg::Options::=--force-confdef",
+    "-oDpkg::Options::=--force-confold",
+    "-oDpkg::Use-Pty=0",
+)
 _FORMAT = "${Package}\t${Architecture}\t${Version}\t${db:Status-Want}\t${db:Status-Status}\n"
 _LOCKS = tuple(map(Path, ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/cache/apt/archives/lock")))
 _JOURNAL = Path("/var/lib/dpkg/updates")
@@ -61,11 +74,33 @@ class Dpkg:
             self._succeed(["apt-mark", "unhold", *held])
 
     def removal(self, names: Sequence[str]) -> list[str]:
-        argv = ["apt-get", *_DATABASE_ONLY, "--simulate", "--ignore-hold", "remove", *names]
-        return re.findall(r"(?m)^(?:Remv|Purg) (\S+)", commands.output(argv, timeout=120))
+        return _removed_by(["--ignore-hold", "remove", *names])
 
     def remove(self, names: Sequence[str]) -> None:
         self._succeed(["dpkg", "--remove", "--force-hold", *names])
+
+    def files_in(self, directory: Path) -> dict[Build, Path]:
+        """apt names each file NAME_VERSION_ARCHITECTURE.deb."""
+        found = {}
+        for path in directory.glob("*_*_*.deb"):
+            name, version, built_for = unquote(path.stem).split("_", 2)
+            found[Build(name if built_for in (self._architecture, "all") else f"{name}:{built_for}", version)] = path
+        return found
+
+    def unpack(self, file: Path, directory: Path) -> None:
+        commands.output(["dpkg-deb", "--extract", str(file), str(directory)], timeout=self._deadlines.work)
+
+    def install_files(self, files: Sequence[Path], remove: Sequence[Build]) -> None:
+        leaving = [build.name for build in remove]
+        arguments = [*INSTALL, "--fix-broken", *map(str, files), *(f"{name}-" for name in leaving)]
+        # Other packages may have changed since the files were chosen, and apt's way out of that is to remove some.
+        theirs = sorted(set(_removed_by(arguments)) - set(leaving)) if leaving else []
+        if theirs:
+            raise GpuNodeError(
+                f"The change would now remove {', '.join(theirs)} too, which this collection does not own. "
+                "Remove that yourself if it may go, then run again."
+            )
+        self._succeed(["apt-get", "--quiet", *_DATABASE_ONLY, *arguments, *([] if leaving else ["--no-remove"])])
 
     def _run(self, argv: list[str]) -> commands.Result:
         self.wait_until_free()
@@ -76,7 +111,13 @@ class Dpkg:
         if not result.ok and " lock" in result.stderr:  # someone was quicker
             result = self._run(argv)
         if not result.ok:
-            raise GpuNodeError(f"`{' '.join(argv)}` failed:\n{result.tail()}\nRemove the cause and run again.")
+            command = " ".join(Path(word).name for word in argv if not word.startswith("-o"))
+            raise GpuNodeError(f"`{command}` failed:\n{result.tail(15)}\nRemove the cause and run again.")
+
+
+def _removed_by(arguments: Sequence[str]) -> list[str]:
+    printed = commands.output(["apt-get", *_DATABASE_ONLY, "--simulate", *arguments], timeout=120)
+    return re.findall(r"(?m)^(?:Remv|Purg) (\S+)", printed)
 
 
 def parse(listing: str, architecture: str) -> dict[str, Package]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..errors import GpuNodeError
 
@@ -37,6 +37,11 @@ class Change:
     name: str
     before: str | None
     after: str | None
+
+
+class Build(NamedTuple):
+    name: str
+    version: str
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,15 @@ class Database(Protocol):
 
     def remove(self, names: Sequence[str]) -> None: ...
 
+    def files_in(self, directory: Path) -> dict[Build, Path]:
+        """The package files there."""
+
+    def unpack(self, file: Path, directory: Path) -> None:
+        """Runs none of its scripts."""
+
+    def install_files(self, files: Sequence[Path], remove: Sequence[Build]) -> None:
+        """One transaction, whatever is held."""
+
 
 class Catalogue(Protocol):
     """The repositories, on a private copy of the node's sources and indexes.
@@ -108,6 +122,9 @@ class Catalogue(Protocol):
 
     def install(self, request: Request) -> None:
         """Downloads and verifies every package before it touches an installed one."""
+
+    def download(self, builds: Sequence[Build], directory: Path) -> None:
+        """Verified, as for an install."""
 
 
 def scratch_directory(stack: ExitStack) -> Path:

@@ -28,6 +28,7 @@ class Node:
         self.database: Database = kind(self.distribution.package_architecture, self.deadlines)
         self.installed = self.database.installed()
         self.repository: Repository | None = None  # to be seen beside the node's own sources
+        self.planning_ahead = False  # the plan is for a later time, when the node is drained
         self._stack = stack
 
     @cached_property

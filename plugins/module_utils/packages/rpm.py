@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from ..errors import GpuNodeError
 from ..host import commands
 from . import dnf, locks, versionlock
-from .manager import Deadlines, Installed, Package, scratch_directory
+from .manager import Build, Deadlines, Installed, Package, scratch_directory
 
 _FORMAT = r"%{NAME}\t%{ARCH}\t%{EVR}\t%{INSTALLTID}\n"
 _REMOVE = ("--disablerepo=*", "--setopt=clean_requirements_on_remove=False", "remove")
@@ -77,6 +78,34 @@ class Rpm:
     def remove(self, names: Sequence[str]) -> None:
         self.wait_until_free()
         commands.output([*dnf.COMMAND, "--assumeyes", *_REMOVE, *names], timeout=self._deadlines.work)
+
+    def files_in(self, directory: Path) -> dict[Build, Path]:
+        found = {}
+        for path in directory.glob("*.rpm"):
+            result = commands.run(["rpm", "--query", "--nosignature", "--queryformat", _FORMAT, "--package", str(path)])
+            if result.ok:
+                name, _, version, _ = result.stdout.split("\t")
+                found[Build(name, version.removeprefix("0:"))] = path
+        return found
+
+    def unpack(self, file: Path, directory: Path) -> None:
+        # rpm itself needs neither cpio nor tar, which a small system may lack.
+        with ExitStack() as stack:
+            alone = ["--nodeps", "--noscripts", "--notriggers", "--noplugins", "--nosignature", "--badreloc"]
+            elsewhere = [f"--dbpath={scratch_directory(stack)}", f"--relocate=/={directory}"]
+            commands.output(["rpm", "--install", *alone, *elsewhere, str(file)], timeout=self._deadlines.work)
+
+    def install_files(self, files: Sequence[Path], remove: Sequence[Build]) -> None:
+        self.wait_until_free()
+        leaving = [f"{name}-{version}" for name, version in remove]
+        offline = ["--disablerepo=*", "--disableplugin=versionlock", "--setopt=localpkg_gpgcheck=False"]
+        with ExitStack() as stack:
+            work = dnf.transaction(list(map(str, files)), leaving, scratch_directory(stack))
+            argv = [*dnf.COMMAND, "--assumeyes", *offline, *dnf.RESOLVING, *work]
+            result = commands.run(argv, timeout=self._deadlines.work)
+        # dnf's shell always succeeds.
+        if not result.ok or re.search(r"(?m)^Error", f"{result.stdout}\n{result.stderr}"):
+            raise GpuNodeError(f"dnf failed to change the packages:\n{result.tail(15)}\nRemove the cause and run again.")
 
 
 def parse(listing: str, architecture: str) -> list[Row]:

@@ -36,10 +36,15 @@ def escape_warnings(version: str) -> list[str]:
 
 
 def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
-    request = versions.wanted(params["version"], "The toolkit version", 'a series ("1.20") or a release (1.20.0)')
     node = Node(params, stack)
     if params["state"] == "absent":
         return Plan(held_set.plan_removal(TOOLKIT, node), {"version": None, "packages": []})
+    return plan_for(params, node)[0]
+
+
+def plan_for(params: Mapping[str, Any], node: Node) -> tuple[Plan, held_set.Outcome]:
+    """With the transaction that the plan would make."""
+    request = versions.wanted(params["version"], "The toolkit version", 'a series ("1.20") or a release (1.20.0)')
     if params["repository"] is not None:
         node.repository = repository.for_toolkit(node.distribution, params["repository"])
     version = parts.installed_version(TOOLKIT.parts[0], node.installed)
@@ -51,6 +56,5 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
     if version is None or not versions.matches(version, request):
         version = parts.choose(TOOLKIT.title, held_set.candidates(TOOLKIT.title, TOOLKIT.parts, node), request)
     outcome = held_set.plan(TOOLKIT, version, node)
-    return Plan(
-        outcome.steps, {"version": outcome.version, "packages": outcome.packages}, escape_warnings(outcome.version)
-    )
+    facts = {"version": outcome.version, "packages": outcome.packages}
+    return Plan(outcome.steps, facts, escape_warnings(outcome.version)), outcome
