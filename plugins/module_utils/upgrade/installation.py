@@ -1,0 +1,67 @@
+"""Make a staged transaction, and leave the driver and the toolkit held and built as bootstrap would."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from ..driver import dkms
+from ..driver import packages as driver_packages
+from ..host import kernels
+from ..packages import ownership, store, toolkit
+from ..packages.manager import Change
+from ..packages.node import Node
+from . import prebuild
+from .journal import End, Journal
+
+
+def forward(journal: Journal, changes: Sequence[Change], held: Sequence[str]) -> None:
+    """`held`: the packages that were on hold before."""
+    request, after = journal.request, journal.after
+    with ExitStack() as stack, prebuild.offered():
+        added = {change.name for change in changes if not change.before}
+        for name, ours in (("toolkit", added & set(toolkit.TOOLKIT.family)), ("driver", _of_driver(added))):
+            if ours:
+                ownership.claim(name, added=ours)
+        _change(journal, changes, held, stack)
+        # Each set is whole now, so these contact no repository.
+        if request["driver"]["managed"] and journal.changes.keys() & {"driver", "kernel"}:
+            params = {**request["driver"], **after.driver, "cuda": None, "fabric_manager": "never"}
+            releases = sorted({*kernels.in_use(), after.kernel})
+            driver_packages.plan_for({**params, "replace_loaded": True}, Node(params, stack), releases)[0].apply()
+        if "toolkit" in journal.changes:
+            params = {**request["toolkit"], "version": after.toolkit}
+            toolkit.plan_for(params, Node(params, stack))[0].apply()
+
+
+def _of_driver(names: set[str]) -> set[str]:
+    """A kernel is the operator's, even if it came with us."""
+    return {name for name in names - set(toolkit.TOOLKIT.family) if "nv" in name or "cuda" in name}
+
+
+def back(journal: Journal) -> None:
+    prebuild.discard()
+    with ExitStack() as stack:
+        _change(journal, journal.transaction, journal.held, stack)
+    _build(journal.before, journal.request["driver"]["timeout"])
+
+
+def _build(end: End, timeout: float) -> None:
+    if end.module and end.driver.get("build") == "dkms":
+        for release in filter(kernels.has_headers, kernels.in_use()):
+            dkms.ensure_built(release, end.module, timeout)
+
+
+def _change(journal: Journal, changes: Sequence[Change], held: Sequence[str], stack: ExitStack) -> None:
+    """apt lifts the hold of a package that it changes, and dnf's lock names the version."""
+    if not changes:
+        return
+    database = Node(journal.request["driver"], stack).database
+    store.apply(changes, database)
+    installed, names = database.installed(), {change.name for change in changes}
+    loose = [name for name in held if name in names and name in installed and not installed[name].held]
+    if loose:
+        database.hold(loose)
+    gone = sorted(names - set(installed))
+    if gone:
+        database.release(gone)

@@ -1,0 +1,74 @@
+"""How much of an outage the rest of a change takes, and who stands in its way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..driver import loading, mig, mig_declaration, mig_state, state
+from ..driver.mig_declaration import Layout
+from ..host import exposure, gpu_users, kernels
+from ..packages import store
+from ..packages.manager import Installed
+from . import holders, request
+from .holders import Holder
+from .journal import REVERTING, Journal
+from .outage import Outage
+
+
+@dataclass(frozen=True)
+class Need:
+    outage: Outage
+    reason: str = ""  # the part that it is for
+
+
+def layout(journal: Journal) -> Layout:
+    """The partitions that the GPUs are to have."""
+    if journal.phase == REVERTING and journal.partitions:
+        return mig_declaration.parse(journal.partitions)
+    return declared(journal)
+
+
+def declared(journal: Journal) -> Layout:
+    """The layout that the node is to keep."""
+    if journal.phase == REVERTING:
+        return mig_declaration.from_text(journal.files[str(mig_declaration.PATH)])
+    return request.layout(journal.request) or ()
+
+
+def need(journal: Journal, installed: Installed) -> Need:
+    goal, rebooted = journal.goal, journal.rebooted_for
+    if "kernel" in journal.changes and kernels.running() != goal.kernel:
+        return Need(Outage.REBOOT, "kernel")
+    found = _short_of_a_reboot(journal, installed)
+    asked = journal.request["always_reboot"] and not rebooted and journal.phase != REVERTING
+    return Need(Outage.REBOOT, found.reason) if asked and found.outage else found
+
+
+def _short_of_a_reboot(journal: Journal, installed: Installed) -> Need:
+    module = journal.goal.module
+    if (module and state.loaded() != module) or (journal.reloads and not (journal.reloaded or journal.rebooted_for)):
+        return Need(Outage.RELOAD, "driver")
+    targets = _mig_targets(journal)
+    if any(target.awaits_reset for target in targets):
+        return Need(Outage.REBOOT, "MIG mode")
+    if any(target.is_due for target in targets):
+        return Need(Outage.DRAIN, "MIG layout")
+    if store.pending(journal.transaction, installed) and exposure.exposed():
+        return Need(Outage.DRAIN, "packages")
+    return Need(Outage.NONE)
+
+
+def _mig_targets(journal: Journal) -> list[mig.Target]:
+    return list(mig.observe(layout(journal), live=True).targets or ()) if "mig" in journal.changes else []
+
+
+def obstacles(journal: Journal, found: Need) -> list[Holder]:
+    """A reboot has none."""
+    if found.outage == Outage.RELOAD:
+        return holders.among(holders.users(), journal.request) + list(map(Holder, loading.module_users()))
+    if found.outage != Outage.DRAIN:
+        return []
+    named = {user for target in _mig_targets(journal) if target.is_due for user in target.users}
+    named |= set(mig_state.device_plugins() if found.reason == "MIG layout" else ())
+    in_the_way = [process for process in holders.users() if gpu_users.describe(process) in named]
+    return holders.among([*in_the_way, *(exposure.exposed() if journal.packages else ())], journal.request)

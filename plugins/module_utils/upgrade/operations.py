@@ -1,0 +1,130 @@
+"""What the controller can ask of a node. One operation runs at a time, and outlives the controller that began it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..errors import GpuNodeError
+from ..host import boot_choice, maintenance, waiting
+from ..packages import store
+from ..packages.manager import Build
+from ..packages.node import Node
+from . import journal as journals
+from . import prebuild, request, settling, staging, survey, switch
+from .journal import DONE, REVERTING, Journal
+from .outage import Outage
+
+Params = Mapping[str, Any]
+_LOCK = Path("/run/gpunode-upgrade.lock")
+
+
+def plan(params: Params, stack: ExitStack) -> dict[str, Any]:
+    if _LOCK.exists():
+        _take_turn(params, stack)
+    return {"survey": asdict(survey.look(params["request"], params["gpu_count"], stack).survey)}
+
+
+def stage(params: Params, stack: ExitStack) -> dict[str, Any]:
+    _take_turn(params, stack)
+    found = survey.look(params["request"], params["gpu_count"], stack)
+    if found.journal and found.resolved:
+        staging.stage(found.journal, found.resolved)
+    return {"survey": asdict(found.survey)}
+
+
+def advance(params: Params, stack: ExitStack) -> dict[str, Any]:
+    journal = _claim(params, stack)
+    if journal is None or journal.phase == DONE or not _is_for(journal, params):
+        raise GpuNodeError("Another run has replaced what was staged on this node, so nothing was changed. Run again.")
+    journal.request = request.storable(params["request"])  # the way there may differ from the last run's
+    return _switch(journal, params)
+
+
+def revert(params: Params, stack: ExitStack) -> dict[str, Any]:
+    journal = _claim(params, stack)
+    if journal is None or not journal.is_under_way:
+        return {"progress": asdict(switch.Progress())}
+    switch.turn_back(journal, params["cause"])
+    return _switch(journal, params)
+
+
+def finish(params: Params, stack: ExitStack) -> dict[str, Any]:
+    """`ending`: `kept` after a validation that passed, `open` to go on in a later run, or `dropped`."""
+    journal = _claim(params, stack)
+    under_way = journal if journal and journal.is_under_way else None
+    settling.bring_back(under_way)
+    if under_way and params["ending"] == "kept":
+        _keep(under_way, stack)
+    elif under_way and params["ending"] == "dropped":
+        prebuild.discard()
+        journals.PATH.unlink()
+    maintenance.release(params["holder"])
+    return {}
+
+
+def _keep(journal: Journal, stack: ExitStack) -> None:
+    if journal.reloads or "options" in journal.changes:
+        settling.renew_initramfs(journal)
+    if "kernel" in journal.changes or ("default_kernel" in journal.changes and journal.phase != REVERTING):
+        boot_choice.make_default(journal.goal.kernel)
+    prebuild.discard()
+    if journal.phase == REVERTING:
+        journals.PATH.unlink()
+        return
+    journal.phase = DONE
+    journal.save()
+    node = Node(journal.request["driver"], stack)
+    # An archive drops a package once it has a newer one, so those that are installed may be the last copies.
+    installed = [Build(name, package.version) for name, package in node.installed.items() if package.held]
+    store.keep_only([*installed, *store.incoming(journal.packages + store.undoing(journal.packages))], node.database)
+
+
+def _is_for(journal: Journal, params: Params) -> bool:
+    return request.fingerprint(journal.request) == request.fingerprint(params["request"])
+
+
+def _switch(journal: Journal, params: Params) -> dict[str, Any]:
+    return {"progress": asdict(switch.Switch(journal, Outage.of(params["outage"]), params["patience"]).run())}
+
+
+def _claim(params: Params, stack: ExitStack) -> Journal | None:
+    _take_turn(params, stack)
+    maintenance.take(params["holder"], params["duration"], from_holder=params["taken_from"] or None)
+    return journals.read()
+
+
+def _take_turn(params: Params, stack: ExitStack) -> None:
+    # Without pipelining, the end of the SSH session would hang up on a package transaction.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    handle = os.open(_LOCK, os.O_CREAT | os.O_RDWR, 0o600)
+    stack.callback(os.close, handle)
+
+    def is_ours() -> bool:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    timeout = params["request"]["driver"]["timeout"]
+    if not waiting.poll(is_ours, bool, timeout=timeout, interval=0.5):
+        raise GpuNodeError(
+            f"A step of an earlier upgrade is still running on this node after {timeout} s, and two would break its "
+            f"packages. `fuser {_LOCK}` names it. Run again once it has ended."
+        )
+
+
+OPERATIONS: dict[str, Callable[[Params, ExitStack], dict[str, Any]]] = {
+    "plan": plan,
+    "stage": stage,
+    "switch": advance,
+    "revert": revert,
+    "finish": finish,
+}

@@ -1,0 +1,75 @@
+"""What the operator asks a node to become. The options are those of the modules that bootstrap calls."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..driver import choice, mig_declaration, module_options, packages, signing
+from ..errors import GpuNodeError
+from ..packages import held_set, selection
+
+Request = Mapping[str, Any]
+
+NEWEST = "newest"
+_DRIVER = {
+    **held_set.OPTIONS,
+    **choice.OPTIONS,
+    **signing.OPTIONS,
+    "source": selection.SOURCE_OPTION,
+    "build": selection.BUILD_OPTION,
+    "fabric_manager": packages.FABRIC_MANAGER_OPTION,
+    "managed": {"type": "bool", "default": True},
+}
+OPTIONS: dict[str, Any] = {
+    "driver": {"type": "dict", "options": _DRIVER, "apply_defaults": True},
+    "toolkit": {"type": "dict", "options": held_set.OPTIONS, "apply_defaults": True},
+    "kernel": {"type": "str"},
+    "module_options": {"type": "dict"},
+    "peermem": {"type": "bool"},
+    "mig_layout": mig_declaration.OPTIONS["layout"],
+    "always_reboot": {"type": "bool", "default": False},
+    "rollback": {"type": "bool", "default": True},
+    "prebuild": {"type": "bool", "default": True},
+    "stop_services": {"type": "list", "elements": "str", "default": []},
+}
+
+
+def check(request: Request) -> None:
+    if request["kernel"] and not re.fullmatch(rf"{NEWEST}|[0-9]+\.[0-9]+\.[0-9][\w.+~-]*", request["kernel"], re.ASCII):
+        raise GpuNodeError(
+            f"The kernel is {request['kernel']!r}, which is no release. Give it as `uname -r` prints it, or "
+            f"{NEWEST} for the newest one that is installed."
+        )
+    for unit in request["stop_services"]:
+        if not re.fullmatch(r"\w[\w@:.\\-]*", unit, re.ASCII):
+            raise GpuNodeError(f"{unit!r} is among the services to stop, and is no unit's name. Give one per entry.")
+    options(request)
+    layout(request)
+
+
+def options(request: Request) -> module_options.Options | None:
+    return None if request["module_options"] is None else module_options.parse(request["module_options"])
+
+
+def layout(request: Request) -> mig_declaration.Layout | None:
+    """None leaves MIG alone, and an empty one turns it off."""
+    entries = request["mig_layout"]
+    return None if entries is None else mig_declaration.parse(entries) if entries else ()
+
+
+def storable(request: Request) -> dict[str, Any]:
+    """Without the repositories: a proxy's URL can hold a password."""
+    parts = {part: {**request[part], "repository": None} for part in ("driver", "toolkit")}
+    return {**{name: request[name] for name in OPTIONS}, **parts}
+
+
+def fingerprint(request: Request) -> str:
+    """The same for two requests that lead to the same node, however they get there."""
+    driver = [str(request["driver"][name] or "") for name in ("version", "cuda", "flavour", "source", "build")]
+    rest = [request[name] for name in ("module_options", "peermem", "mig_layout")]
+    goal = [driver, str(request["toolkit"]["version"] or ""), request["kernel"] or "", rest]
+    return hashlib.sha256(json.dumps(goal, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,55 @@
+"""Bring back what depends on the driver, after it has been loaded."""
+
+from __future__ import annotations
+
+from ..driver import boot_unit, cdi, cgroup_compat, fabric, fabric_service, kernel_modules, loading, mig, persistence
+from ..host import commands, record
+from ..runtime import static_plugin
+from .journal import Journal
+from .survey import BY
+
+_UNITS = ("systemd-modules-load.service", mig.UNIT.name, cgroup_compat.UNIT.name, cdi.UNIT.name)
+
+
+def await_units() -> None:
+    boot_unit.await_units(*_UNITS, timeout=900)
+
+
+def start_daemons(journal: Journal) -> None:
+    """The units that a driver load sets off wait for these."""
+    if not journal.reloads and not journal.reboots:
+        return
+    loading.start([unit for unit in journal.stopped if unit in loading.SERVICES])
+    if record.read().get("persistenced"):
+        persistence.plan(start=True).apply()
+    commands.run(["udevadm", "settle", "--timeout=30"])
+    if fabric_service.UNIT.observe().enabled:
+        fabric_service.plan(fabric_service.observe(), present=True, start=True, timeout=fabric.BOOT_TIMEOUT).apply()
+
+
+def publish_devices(journal: Journal) -> None:
+    await_units()
+    if journal.reloads:
+        links, spec = cgroup_compat.observe(), cdi.UNIT.observe()
+        if links.unit.enabled:
+            cgroup_compat.plan(links).apply()
+        if spec.enabled and "toolkit" not in journal.changes:
+            cdi.plan(cdi.observe(), present=True).apply()
+            return
+    if journal.reloads or "toolkit" in journal.changes:
+        cdi.refresh()
+
+
+def bring_back(journal: Journal | None) -> None:
+    if journal:
+        loading.start(journal.stopped)
+    static_plugin.resume(BY)
+
+
+def renew_initramfs(journal: Journal) -> None:
+    seen = kernel_modules.observe(kernel_modules.Wanted())
+    for image in seen.images:
+        # A file of options that was removed leaves no time stamp to go by.
+        if image.release in seen.outdated_images or ("options" in journal.changes and not journal.reboots):
+            image.refuse_without_room()
+            image.rebuild()

@@ -1,0 +1,149 @@
+"""What a request would change on this node, and what that takes. Nothing is changed here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ..checks import inventory
+from ..driver import kernel_modules, mig, mig_declaration, module_options, state
+from ..driver.mig_declaration import Layout
+from ..errors import GpuNodeError
+from ..host import boot_choice, bootloader, maintenance
+from ..packages.node import Node
+from ..runtime import static_plugin
+from . import journal as journals
+from . import needs, resolution
+from . import request as requests
+from .journal import Journal
+from .outage import Outage
+from .request import Request
+from .resolution import Resolution
+
+BY = "upgrade"
+
+
+@dataclass(frozen=True)
+class Survey:
+    node: dict[str, Any]  # as node_info describes it
+    changes: dict[str, dict[str, str]] = field(default_factory=dict)
+    outage: str = Outage.NONE.word
+    reason: str = ""  # the part that the outage is for
+    holders: list[dict[str, str]] = field(default_factory=list)  # each with name and pod
+    phase: str = ""  # of a change that is under way
+    cause: str = ""  # of its going back
+    is_other: bool = False  # that change was for another request
+    has_leftovers: bool = False  # a pause or a lock of an earlier run
+    refusal: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Findings:
+    survey: Survey
+    # Only for a change that is still to begin.
+    journal: Journal | None = None
+    resolved: Resolution | None = None
+
+
+def look(request: Request, gpu_count: int | None, stack: ExitStack) -> Findings:
+    requests.check(request)
+    described = inventory.describe(gpu_count)
+    survey = Survey(described, has_leftovers=BY in static_plugin.paused_by() or maintenance.holder() is not None)
+    if not described["is_gpu_node"]:
+        return Findings(survey)
+    try:
+        last = journals.read()
+        if last and last.is_under_way:
+            is_other = requests.fingerprint(last.request) != requests.fingerprint(request)
+            survey = replace(survey, phase=last.phase, cause=last.cause, is_other=is_other)
+            return Findings(_with_needs(survey, last, stack))
+        if described["gpu_shortfall"]:
+            raise GpuNodeError(described["gpu_shortfall"])
+        resolved = resolution.resolve(request, last, stack)
+        journal = _journal(request, resolved)
+        survey = replace(survey, warnings=resolved.warnings)
+        return Findings(_with_needs(survey, journal, stack), journal, resolved) if journal.changes else Findings(survey)
+    except GpuNodeError as error:
+        return Findings(replace(survey, refusal=str(error)))
+
+
+def _with_needs(survey: Survey, journal: Journal, stack: ExitStack) -> Survey:
+    need = needs.need(journal, Node(journal.request["driver"], stack).installed)
+    holders = [asdict(holder) for holder in needs.obstacles(journal, need)]
+    return replace(survey, changes=journal.changes, outage=need.outage.word, reason=need.reason, holders=holders)
+
+
+def _journal(request: Request, resolved: Resolution) -> Journal:
+    before, after = resolved.before, resolved.after
+    journal = Journal(requests.storable(request), before, after, resolved.packages)
+
+    def note(part: str, old: object, new: object) -> None:
+        journal.changes[part] = {"from": str(old or "none"), "to": str(new or "none")}
+
+    loaded = state.loaded()
+    replaces = any(each.changes and each.node.repository_name != "toolkit" for each in resolved.late)
+    if replaces or (after.module and loaded != after.module):
+        note("driver", loaded, after.module)
+        journal.reloads = True
+    if any(each.node.repository_name == "toolkit" for each in resolved.late) or before.toolkit != after.toolkit:
+        note("toolkit", before.toolkit, after.toolkit)
+    if before.kernel != after.kernel:
+        boot_choice.require_possible()
+        note("kernel", before.kernel, after.kernel)
+    elif request["kernel"] and (upcoming := bootloader.upcoming()) not in ([], [after.kernel]):
+        boot_choice.require_possible()
+        note("default_kernel", ", then ".join(upcoming), after.kernel)
+
+    options, reloads = _options_change(request, keeps_module="driver" not in journal.changes)
+    if options:
+        note("options", *options)
+        journal.reloads |= reloads
+    layout = requests.layout(request)
+    partitions = _mig_change(layout) if layout is not None else None
+    if partitions:
+        note("mig", *partitions)
+    return journal
+
+
+def _options_change(request: Request, *, keeps_module: bool) -> tuple[tuple[str, str] | None, bool]:
+    """From and to, and whether it takes a reload."""
+    options, peermem = requests.options(request), request["peermem"]
+    wanted = kernel_modules.Wanted(managed=request["driver"]["managed"], options=options, peermem=peermem)
+    seen = kernel_modules.observe(wanted)
+    # Which options another driver has is known only once it is installed.
+    faults = module_options.faults(options or {}, seen.accepted_options) if keeps_module else []
+    if faults:
+        raise GpuNodeError(" ".join(faults))
+    text, listed = seen.files[module_options.PATH], bool(seen.files[kernel_modules.PEERMEM_LIST])
+    new_text = text if options is None else module_options.render(options, seen.file_name)
+    reason = kernel_modules.reload_reason(replace(seen, on_disk=seen.loaded), wanted, new_options=new_text != text)
+    if not reason and new_text == text and peermem in (None, listed):
+        return None, False
+    old = _settings(text, peermem=listed) if new_text != text or not reason else reason
+    return (old, _settings(new_text, peermem=listed if peermem is None else peermem)), bool(reason)
+
+
+def _settings(text: str, *, peermem: bool) -> str:
+    settings = dict.fromkeys(line.split(maxsplit=2)[-1] for line in text.splitlines() if line.startswith("options "))
+    return ", ".join([*settings, *(["peermem"] if peermem else [])])
+
+
+def _mig_change(layout: Layout) -> tuple[str, str] | None:
+    seen = mig.observe(layout, live=True)
+    targets = [replace(target, users=()) for target in seen.targets or ()]
+    mig.plan(replace(seen, targets=targets), layout, mig.Consent(given=True))  # refuses what the GPUs cannot have
+    due = [target for target in targets if target.is_due or target.awaits_reset]
+    if due:
+        return _listed([str(target.now) for target in due]), _listed([mig_declaration.describe(t.wanted) for t in due])
+    stored = mig_declaration.from_text(seen.declared)
+    if (stored and mig_declaration.as_text(stored)) == (layout and mig_declaration.as_text(layout)):
+        return None
+    old, new = ([mig_declaration.describe(entry.profiles) for entry in each] for each in (stored, layout))
+    return _listed(old), _listed(new)
+
+
+def _listed(texts: Sequence[str]) -> str:
+    return "; ".join(dict.fromkeys(texts))

@@ -1,0 +1,95 @@
+#!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
+"""The node's half of node_upgrade."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _upgrade_node
+short_description: Private helper of node_upgrade
+description:
+  - Plans, stages and switches on the node for M(gpunode.stack.node_upgrade). Use that. This interface changes without
+    notice.
+author: The gpunode.stack contributors
+options:
+  operation:
+    description: What to do.
+    type: str
+    required: true
+    choices: [plan, stage, switch, revert, finish]
+  request:
+    description: What the node is to become.
+    type: dict
+  gpu_count:
+    description: How many GPUs it must have.
+    type: int
+  holder:
+    description: Who holds the node's slot.
+    type: str
+  taken_from:
+    description: The dead holder before that one.
+    type: str
+  duration:
+    description: Seconds for which the node's lock is taken.
+    type: int
+  outage:
+    description: What the node is drained for.
+    type: str
+  patience:
+    description: Seconds to wait for the GPUs to become free.
+    type: int
+  cause:
+    description: Why the change is undone.
+    type: str
+  ending:
+    description: What becomes of the change.
+    type: str
+"""
+
+EXAMPLES = r"""
+# Not for use in playbooks.
+"""
+
+RETURN = r"""
+survey:
+  description: What would change, and what that takes.
+  returned: for plan and stage
+  type: dict
+progress:
+  description: What a switch still needs, and the seconds that its steps took.
+  returned: for switch and revert
+  type: dict
+"""
+
+from contextlib import ExitStack
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.errors import GpuNodeError
+from ..module_utils.module import explain
+from ..module_utils.upgrade import request
+from ..module_utils.upgrade.operations import OPERATIONS
+
+ARGUMENTS: dict[str, Any] = {
+    "operation": {"type": "str", "required": True, "choices": list(OPERATIONS)},
+    "request": {"type": "dict", "options": request.OPTIONS, "apply_defaults": True},
+    **{name: {"type": "str"} for name in ("holder", "taken_from", "outage", "cause", "ending")},
+    **{name: {"type": "int"} for name in ("gpu_count", "duration", "patience")},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(argument_spec=ARGUMENTS, supports_check_mode=True)
+    if module.check_mode and module.params["operation"] != "plan":
+        module.fail_json(msg="Only the operation plan runs in check mode.")
+    try:
+        with ExitStack() as stack:
+            reply = OPERATIONS[module.params["operation"]](module.params, stack)
+    except (GpuNodeError, OSError) as error:
+        module.fail_json(msg=explain(error))
+    module.exit_json(changed=False, **reply)
+
+
+if __name__ == "__main__":
+    main()
