@@ -78,7 +78,7 @@ def observe(wanted: Wanted) -> Observed:
         file_name=name,
         live_options=live,
         accepted_options=module_options.accepted(options, kernel, name),
-        next_boot_problem=_next_boot_problem(),
+        next_boot_problem=next_boot_problem(),
     )
 
 
@@ -109,7 +109,7 @@ def plan(seen: Observed, wanted: Wanted) -> Plan:
             image.refuse_without_room()
             rebuilds.append(Step(f"rebuild the initramfs of kernel {image.release}", image.rebuild))
 
-    reload = _reload_reason(seen, wanted, new_options=bool(options)) if acting else ""
+    reload = reload_reason(seen, wanted, new_options=bool(options)) if acting else ""
     reboot = _reboot_reason(seen, wanted, reload) if acting else ""
     if reload and not reboot and seen.loaded == seen.on_disk:
         # Options with which the driver does not load must not reach an initramfs.
@@ -134,10 +134,10 @@ def plan_unloading() -> Plan:
                 "End them, or drain the node, then run again."
             )
         steps = [Step(f"unload {', '.join(loading.unloading_order('nvidia'))}", loading.unload_driver)]
-    return Plan(steps, {"reboot_required": False, "reboot_reason": "", "next_boot_problem": _next_boot_problem()})
+    return Plan(steps, {"reboot_required": False, "reboot_reason": "", "next_boot_problem": next_boot_problem()})
 
 
-def _next_boot_problem() -> str:
+def next_boot_problem() -> str:
     return str(next_boot.first_problem(next_boot.observe(), state.libraries()) or "")
 
 
@@ -162,7 +162,7 @@ def _unclaimed(seen: Observed) -> list[str]:
     return [gpu.address for gpu in seen.gpus if gpu.driver != "nvidia"]
 
 
-def _reload_reason(seen: Observed, wanted: Wanted, *, new_options: bool) -> str:
+def reload_reason(seen: Observed, wanted: Wanted, *, new_options: bool) -> str:
     if not (seen.loaded and seen.on_disk):
         return ""
     if seen.loaded != seen.on_disk:
@@ -222,9 +222,4 @@ def _reload(options: Options, file_before: str) -> None:
         raise GpuNodeError(f"{error}\nThe former options were put back. Check the new ones' values.") from None
     finally:
         loading.put_back(modules, services)
-    differing = module_options.differences(options, module_options.live(options))
-    if differing:
-        raise GpuNodeError(
-            f"The driver was reloaded, yet has {', '.join(differing)}. Another file in /etc/modprobe.d or the kernel's "
-            "command line overrides ours. `modprobe --showconfig` shows both: remove the other."
-        )
+    module_options.require_live(options)

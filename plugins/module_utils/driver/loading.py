@@ -31,9 +31,13 @@ def users() -> list[str]:
 
 def holders() -> tuple[str, ...]:
     """What keeps the driver from being unloaded."""
+    return (*users(), *module_users())
+
+
+def module_users() -> list[str]:
     # A console or a display server holds nvidia_drm without opening /dev/nvidia*.
     modules = [name for name in unloading_order("nvidia")[:-1] if name not in _OPENED_AS_DEVICES]
-    return (*users(), *(f"a user of the {name} module" for name in modules if state.is_in_use(name)))
+    return [f"a user of the {name} module" for name in modules if state.is_in_use(name)]
 
 
 def unloading_order(name: str) -> list[str]:

@@ -114,6 +114,15 @@ def differences(options: Options, loaded: Options) -> list[str]:
     ]
 
 
+def require_live(options: Options) -> None:
+    differing = differences(options, live(options))
+    if differing:
+        raise GpuNodeError(
+            f"The driver was reloaded, yet has {', '.join(differing)}. Another file in /etc/modprobe.d or the kernel's "
+            "command line overrides ours. `modprobe --showconfig` shows both: remove the other."
+        )
+
+
 def _meaning(value: str) -> int | str:
     """The kernel reads numbers as C does, and shows a truth value as Y or N."""
     if re.fullmatch(r"0[xX][0-9a-fA-F]+|0[0-7]*|-?[1-9][0-9]*", value):

@@ -14,6 +14,7 @@ from ..packages.manager import Installed
 from ..packages.membership import PackageSet
 from ..packages.parts import Part
 from ..packages.selection import Present
+from ..packages.toolkit import TOOLKIT
 from . import kernel_packages
 
 TITLE = "the NVIDIA driver"
@@ -86,6 +87,11 @@ def at(target: Target, version: str, installed: Installed, present: Present | No
         previous=present.version if present else None,
         in_archive=layout.in_archive,
     )
+
+
+def is_drivers(name: str) -> bool:
+    """By the name alone, which is enough among the packages of a transaction of ours."""
+    return name not in TOOLKIT.family and any(fnmatchcase(name, pattern) for pattern in (*_FAMILY, "nvlsm"))
 
 
 def for_removal(distribution: Distribution, installed: Installed) -> PackageSet:

@@ -63,7 +63,7 @@ def plan(wanted: PackageSet, version: str, node: Node) -> Outcome:
     request, changes = resolve(wanted, version, node, installed, repair=interrupted)
     # Headers for a new kernel, say. Their scripts leave systemd alone, so a serving node can take them.
     is_addition = not interrupted and all(not change.before and not wanted.includes(change.name) for change in changes)
-    if not is_addition:
+    if not (is_addition or node.planning_ahead):
         _refuse_under_gpu_containers(wanted, changes)
     packed, unpacked = node.catalogue.sizes(changes)
     needs = [space.Need(node.catalogue.downloads, packed, "downloads"), space.Need(Path("/usr"), unpacked, "packages")]

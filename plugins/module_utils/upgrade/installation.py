@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from ..driver import dkms
+from ..driver import dkms, package_set
 from ..driver import packages as driver_packages
 from ..host import kernels
 from ..packages import ownership, store, toolkit
@@ -19,10 +19,7 @@ def forward(journal: Journal, changes: Sequence[Change], held: Sequence[str]) ->
     """`held`: the packages that were on hold before."""
     request, after = journal.request, journal.after
     with ExitStack() as stack, prebuild.offered():
-        added = {change.name for change in changes if not change.before}
-        for name, ours in (("toolkit", added & set(toolkit.TOOLKIT.family)), ("driver", _of_driver(added))):
-            if ours:
-                ownership.claim(name, added=ours)
+        _claim({change.name for change in changes if not change.before})
         _change(journal, changes, held, stack)
         # Each set is whole now, so these contact no repository.
         if request["driver"]["managed"] and journal.changes.keys() & {"driver", "kernel"}:
@@ -34,9 +31,12 @@ def forward(journal: Journal, changes: Sequence[Change], held: Sequence[str]) ->
             toolkit.plan_for(params, Node(params, stack))[0].apply()
 
 
-def _of_driver(names: set[str]) -> set[str]:
+def _claim(added: set[str]) -> None:
     """A kernel is the operator's, even if it came with us."""
-    return {name for name in names - set(toolkit.TOOLKIT.family) if "nv" in name or "cuda" in name}
+    sets = {"toolkit": added & set(toolkit.TOOLKIT.family), "driver": set(filter(package_set.is_drivers, added))}
+    for name, ours in sets.items():
+        if ours:
+            ownership.claim(name, added=ours)
 
 
 def back(journal: Journal) -> None:

@@ -31,6 +31,7 @@ class Resolution:
     late: list[Transaction]  # they wait for the drain
     early: list[Transaction] = field(default_factory=list)  # a kernel and its module, beside the running ones
     warnings: list[str] = field(default_factory=list)
+    is_staged: bool = False
 
     @property
     def packages(self) -> list[Change]:
@@ -45,7 +46,7 @@ def resolve(request: Request, last: Journal | None, stack: ExitStack) -> Resolut
     node = _node(request["driver"], stack)
     before = _present(request, node)
     if last and _still_holds(last, request, before, node):
-        return Resolution(before, last.after, [Transaction(node, last.packages)])
+        return Resolution(before, last.after, [Transaction(node, last.packages)], is_staged=True)
     try:
         return _from_repositories(request, before, node, stack)
     except GpuNodeError:

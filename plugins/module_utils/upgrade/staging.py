@@ -13,17 +13,17 @@ from .resolution import Resolution
 
 
 def stage(journal: Journal, resolved: Resolution) -> None:
-    last = journals.read()
-    if resolved.is_staged and last:
+    if resolved.is_staged:
         journal.save()  # the options may differ
         return
+    last = journals.read()
     if last and last.phase == STAGED:
         journals.PATH.unlink()  # its modules are about to go
     _download(journal, resolved)
     if "kernel" in journal.changes:
         # Installing a kernel would make it the default.
         boot_choice.pin(journal.before.kernel)
-        if "driver" not in journal.changes:
+        if resolved.early:
             _install_kernel(journal, resolved)
     database = next((transaction.node.database for transaction in resolved.late), None)
     if database and journal.request["prebuild"] and journal.after.driver.get("build") == "dkms":

@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ..checks import inventory
-from ..driver import kernel_modules, mig, mig_declaration, module_options, state
+from ..driver import kernel_modules, mig, mig_declaration, module_options, package_set, state
 from ..driver.mig_declaration import Layout
 from ..errors import GpuNodeError
 from ..host import boot_choice, bootloader, maintenance
 from ..packages.node import Node
+from ..packages.toolkit import TOOLKIT
 from ..runtime import static_plugin
 from . import journal as journals
 from . import needs, resolution
@@ -84,11 +85,11 @@ def _journal(request: Request, resolved: Resolution) -> Journal:
         journal.changes[part] = {"from": str(old or "none"), "to": str(new or "none")}
 
     loaded = state.loaded()
-    replaces = any(each.changes and each.node.repository_name != "toolkit" for each in resolved.late)
-    if replaces or (after.module and loaded != after.module):
+    names = {change.name for change in journal.packages}
+    if any(map(package_set.is_drivers, names)) or (after.module and loaded != after.module):
         note("driver", loaded, after.module)
         journal.reloads = True
-    if any(each.node.repository_name == "toolkit" for each in resolved.late) or before.toolkit != after.toolkit:
+    if names & set(TOOLKIT.family):
         note("toolkit", before.toolkit, after.toolkit)
     if before.kernel != after.kernel:
         boot_choice.require_possible()
