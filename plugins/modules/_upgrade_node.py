@@ -1,14 +1,14 @@
 #!/usr/bin/python
 # GNU General Public License v3.0 or later (see LICENSE)
-"""The node's half of node_upgrade."""
+"""The node's half of the upgrade."""
 
 from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _upgrade_node
-short_description: Private helper of node_upgrade
+short_description: Private helper of the upgrade playbook
 description:
-  - Plans, stages and switches on the node for M(gpunode.stack.node_upgrade). Use that. This interface changes without
+  - Plans, stages and switches on the node for C(gpunode.stack.upgrade). Use that. This interface changes without
     notice.
 author: The gpunode.stack contributors
 options:
@@ -25,9 +25,6 @@ options:
     type: int
   holder:
     description: Who holds the node's slot.
-    type: str
-  taken_from:
-    description: The dead holder before that one.
     type: str
   duration:
     description: Seconds for which the node's lock is taken.
@@ -74,7 +71,7 @@ from ..module_utils.upgrade.operations import OPERATIONS
 ARGUMENTS: dict[str, Any] = {
     "operation": {"type": "str", "required": True, "choices": list(OPERATIONS)},
     "request": {"type": "dict", "options": request.OPTIONS, "apply_defaults": True},
-    **{name: {"type": "str"} for name in ("holder", "taken_from", "outage", "cause", "ending")},
+    **{name: {"type": "str"} for name in ("holder", "outage", "cause", "ending")},
     **{name: {"type": "int"} for name in ("gpu_count", "duration", "patience")},
 }
 

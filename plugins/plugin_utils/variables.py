@@ -17,6 +17,7 @@ _PUBLISHED = (
     "container_toolkit_handler",
     "container_toolkit_restart_required",
     "gpunode_node",
+    "gpunode_upgrade_result",
     "k8s_gpu_stack_changed",
     "k8s_gpu_stack_findings",
     "k8s_gpu_stack_fit",

@@ -14,7 +14,17 @@ from ..errors import GpuNodeError
 from ..host import commands
 from ..host.files import read_text, write_atomically
 from . import dpkg, locks, source_files, sources
-from .manager import Build, Change, Deadlines, Offer, Offers, Request, UnresolvableError, copy_indexes, scratch_directory
+from .manager import (
+    Build,
+    Change,
+    Deadlines,
+    Offer,
+    Offers,
+    Request,
+    UnresolvableError,
+    copy_indexes,
+    scratch_directory,
+)
 
 _LISTS = Path("/var/lib/apt/lists")
 _PREFERENCES = Path("/etc/apt/preferences")

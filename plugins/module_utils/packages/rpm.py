@@ -105,7 +105,9 @@ class Rpm:
             result = commands.run(argv, timeout=self._deadlines.work)
         # dnf's shell always succeeds.
         if not result.ok or re.search(r"(?m)^Error", f"{result.stdout}\n{result.stderr}"):
-            raise GpuNodeError(f"dnf failed to change the packages:\n{result.tail(15)}\nRemove the cause and run again.")
+            raise GpuNodeError(
+                f"dnf failed to change the packages:\n{result.tail(15)}\nRemove the cause and run again."
+            )
 
 
 def parse(listing: str, architecture: str) -> list[Row]:

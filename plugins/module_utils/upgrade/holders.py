@@ -19,6 +19,7 @@ _MONITORS = ("dcgm-exporter", "nvidia-dcgm-exporter", "nvsm", "nvidia-dcgm", "dc
 class Holder:
     name: str
     pod: str = ""  # its uid
+    fleeting: bool = False  # a look at the GPUs, which ends by itself
 
 
 def services(request: Request) -> list[str]:
@@ -43,12 +44,17 @@ def among(processes: Iterable[Process], request: Request) -> list[Holder]:
     units, has_static_pod = services(request), static_plugin.is_installed()
     return sorted(
         {
-            Holder(gpu_users.describe(process), gpu_users.pod_uid(process))
+            Holder(gpu_users.describe(process), gpu_users.pod_uid(process), _is_fleeting(process))
             for process in processes
             if not any(f"/{unit}" in process.cgroups() for unit in units)
             and not (has_static_pod and process.name == mig_state.PLUGIN)
         }
     )
+
+
+def _is_fleeting(process: Process) -> bool:
+    is_one_look = process.name == "nvidia-smi" and not {"-l", "-lms", "dmon", "pmon"} & set(process.arguments())
+    return is_one_look or "/system.slice/gpunode-" in process.cgroups()
 
 
 def users() -> list[Process]:

@@ -20,6 +20,7 @@ from . import journal as journals
 from . import prebuild, request, settling, staging, survey, switch
 from .journal import DONE, REVERTING, Journal
 from .outage import Outage
+from .replies import Progress
 
 Params = Mapping[str, Any]
 _LOCK = Path("/run/gpunode-upgrade.lock")
@@ -50,7 +51,7 @@ def advance(params: Params, stack: ExitStack) -> dict[str, Any]:
 def revert(params: Params, stack: ExitStack) -> dict[str, Any]:
     journal = _claim(params, stack)
     if journal is None or not journal.is_under_way:
-        return {"progress": asdict(switch.Progress())}
+        return {"progress": asdict(Progress())}
     switch.turn_back(journal, params["cause"])
     return _switch(journal, params)
 
@@ -70,7 +71,7 @@ def finish(params: Params, stack: ExitStack) -> dict[str, Any]:
 
 
 def _keep(journal: Journal, stack: ExitStack) -> None:
-    if journal.reloads or "options" in journal.changes:
+    if journal.changes.keys() & {"driver", "options"}:
         settling.renew_initramfs(journal)
     if "kernel" in journal.changes or ("default_kernel" in journal.changes and journal.phase != REVERTING):
         boot_choice.make_default(journal.goal.kernel)
@@ -87,7 +88,7 @@ def _keep(journal: Journal, stack: ExitStack) -> None:
 
 
 def _is_for(journal: Journal, params: Params) -> bool:
-    return request.fingerprint(journal.request) == request.fingerprint(params["request"])
+    return request.target(journal.request) == request.target(params["request"])
 
 
 def _switch(journal: Journal, params: Params) -> dict[str, Any]:
@@ -96,7 +97,10 @@ def _switch(journal: Journal, params: Params) -> dict[str, Any]:
 
 def _claim(params: Params, stack: ExitStack) -> Journal | None:
     _take_turn(params, stack)
-    maintenance.take(params["holder"], params["duration"], from_holder=params["taken_from"] or None)
+    # A holder is named ROLLOUT/RUN. A rollout gives a node's slot to one run at a time, so an earlier one has ended.
+    other = maintenance.holder() or ""
+    is_dead = other.rpartition("/")[0] == params["holder"].rpartition("/")[0]
+    maintenance.take(params["holder"], params["duration"], from_holder=other if is_dead else None)
     return journals.read()
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -67,9 +65,10 @@ def storable(request: Request) -> dict[str, Any]:
     return {**{name: request[name] for name in OPTIONS}, **parts}
 
 
-def fingerprint(request: Request) -> str:
+def target(request: Request) -> dict[str, Any]:
     """The same for two requests that lead to the same node, however they get there."""
-    driver = [str(request["driver"][name] or "") for name in ("version", "cuda", "flavour", "source", "build")]
-    rest = [request[name] for name in ("module_options", "peermem", "mig_layout")]
-    goal = [driver, str(request["toolkit"]["version"] or ""), request["kernel"] or "", rest]
-    return hashlib.sha256(json.dumps(goal, sort_keys=True).encode()).hexdigest()[:16]
+    driver = {name: str(request["driver"][name] or "") for name in ("cuda", "flavour", "source", "build")}
+    versions = {part: str(request[part]["version"] or "").strip() for part in ("driver", "toolkit")}
+    rest = {name: request[name] for name in ("kernel", "module_options", "peermem", "mig_layout")}
+    asked = {name: value for name, value in {**versions, **driver, **rest}.items() if value and value != "auto"}
+    return {**asked, **({"mig_layout": []} if request["mig_layout"] == [] else {})}

@@ -92,7 +92,7 @@ def _still_holds(last: Journal, request: Request, before: End, node: Node) -> bo
     """What was staged is used as it is, so that a repository may be down by then."""
     return (
         last.phase == STAGED
-        and requests.fingerprint(last.request) == requests.fingerprint(request)
+        and requests.target(last.request) == requests.target(request)
         and (last.before, last.after.kernel) == (before, _kernel(request, before.kernel))
         and _starts_here(last.packages, node, rollback=request["rollback"])
     )

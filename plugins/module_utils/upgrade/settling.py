@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from ..driver import boot_unit, cdi, cgroup_compat, fabric, fabric_service, kernel_modules, loading, mig, persistence
 from ..host import commands, record
 from ..runtime import static_plugin
 from .journal import Journal
-from .survey import BY
 
+_UNFIT = Path("/run/gpunode/unfit")
 _UNITS = ("systemd-modules-load.service", mig.UNIT.name, cgroup_compat.UNIT.name, cdi.UNIT.name)
 
 
@@ -17,7 +19,7 @@ def await_units() -> None:
 
 def start_daemons(journal: Journal) -> None:
     """The units that a driver load sets off wait for these."""
-    if not journal.reloads and not journal.reboots:
+    if not (journal.reloads or "driver" in journal.changes):
         return
     loading.start([unit for unit in journal.stopped if unit in loading.SERVICES])
     if record.read().get("persistenced"):
@@ -40,10 +42,16 @@ def publish_devices(journal: Journal) -> None:
         cdi.refresh()
 
 
+def reopen_gate() -> None:
+    """A gate that failed at the last boot keeps the device plugin out. Validation says if it still does."""
+    if _UNFIT.exists():
+        commands.run(["/usr/local/bin/gpunode", "gate", "--timeout", "60"], timeout=300)
+
+
 def bring_back(journal: Journal | None) -> None:
     if journal:
         loading.start(journal.stopped)
-    static_plugin.resume(BY)
+    static_plugin.resume(static_plugin.UPGRADE)
 
 
 def renew_initramfs(journal: Journal) -> None:

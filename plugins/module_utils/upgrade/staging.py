@@ -27,7 +27,9 @@ def stage(journal: Journal, resolved: Resolution) -> None:
             _install_kernel(journal, resolved)
     database = next((transaction.node.database for transaction in resolved.late), None)
     if database and journal.request["prebuild"] and journal.after.driver.get("build") == "dkms":
-        prebuild.build(journal.packages, journal.after.driver["version"], database, journal.request["driver"]["timeout"])
+        prebuild.build(
+            journal.packages, journal.after.driver["version"], database, journal.request["driver"]["timeout"]
+        )
     else:
         prebuild.discard()
     journal.save()

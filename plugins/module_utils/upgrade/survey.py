@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 from ..checks import inventory
 from ..driver import kernel_modules, mig, mig_declaration, module_options, package_set, state
@@ -19,26 +18,9 @@ from . import journal as journals
 from . import needs, resolution
 from . import request as requests
 from .journal import Journal
-from .outage import Outage
+from .replies import Survey
 from .request import Request
 from .resolution import Resolution
-
-BY = "upgrade"
-
-
-@dataclass(frozen=True)
-class Survey:
-    node: dict[str, Any]  # as node_info describes it
-    changes: dict[str, dict[str, str]] = field(default_factory=dict)
-    outage: str = Outage.NONE.word
-    reason: str = ""  # the part that the outage is for
-    holders: list[dict[str, str]] = field(default_factory=list)  # each with name and pod
-    phase: str = ""  # of a change that is under way
-    cause: str = ""  # of its going back
-    is_other: bool = False  # that change was for another request
-    has_leftovers: bool = False  # a pause or a lock of an earlier run
-    refusal: str = ""
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -52,13 +34,14 @@ class Findings:
 def look(request: Request, gpu_count: int | None, stack: ExitStack) -> Findings:
     requests.check(request)
     described = inventory.describe(gpu_count)
-    survey = Survey(described, has_leftovers=BY in static_plugin.paused_by() or maintenance.holder() is not None)
+    is_paused = static_plugin.UPGRADE in static_plugin.paused_by()
+    survey = Survey(described, has_leftovers=is_paused or maintenance.holder() is not None)
     if not described["is_gpu_node"]:
         return Findings(survey)
     try:
         last = journals.read()
         if last and last.is_under_way:
-            is_other = requests.fingerprint(last.request) != requests.fingerprint(request)
+            is_other = requests.target(last.request) != requests.target(request)
             survey = replace(survey, phase=last.phase, cause=last.cause, is_other=is_other)
             return Findings(_with_needs(survey, last, stack))
         if described["gpu_shortfall"]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ..driver import kernel_modules, loading, mig_declaration, module_options, state
@@ -23,17 +23,9 @@ from . import holders, installation, needs, partitions, request, settling
 from .journal import REVERTING, STAGED, SWITCHING, Journal
 from .needs import Need
 from .outage import Outage
-from .survey import BY
+from .replies import Progress
 
 _KEPT = (module_options.PATH, kernel_modules.PEERMEM_LIST, ownership.path("driver"), ownership.path("toolkit"))
-
-
-@dataclass
-class Progress:
-    needs: str = ""  # a longer outage, without which it cannot go on
-    why: str = ""
-    rebooting: str = ""  # the id of the boot that is ending
-    seconds: dict[str, float] = field(default_factory=dict)
 
 
 class _TooShortError(Exception):
@@ -97,7 +89,7 @@ class Switch:
     def _free_the_gpus(self, need: Need) -> Need:
         """Where that fails, only a reboot helps."""
         journal = self._journal
-        static_plugin.pause(BY)
+        static_plugin.pause(static_plugin.UPGRADE)
         left = waiting.poll(
             lambda: needs.obstacles(journal, need), lambda found: not found, timeout=self._patience, interval=0.5
         )
@@ -114,6 +106,7 @@ class Switch:
         units = [unit for unit in holders.services(journal.request) if reloads or unit not in loading.SERVICES]
         running = holders.active(units)
         journal.stopped = [unit for unit in holders.services(journal.request) if unit in (*running, *journal.stopped)]
+        journal.reloads |= reloads
         journal.save()
         holders.stop(running)
         try:
@@ -140,7 +133,9 @@ class Switch:
         if not (reboots or need.outage == Outage.RELOAD or journal.reloads or "options" in journal.changes):
             return need
         wanted = kernel_modules.Wanted(
-            load=not reboots, replace_loaded=self._allowed >= Outage.RELOAD, managed=journal.request["driver"]["managed"]
+            load=not reboots,
+            replace_loaded=self._allowed >= Outage.RELOAD,
+            managed=journal.request["driver"]["managed"],
         )
         if journal.phase == REVERTING:
             wanted = replace(wanted, peermem=bool(journal.files[str(kernel_modules.PEERMEM_LIST)]))
@@ -176,6 +171,7 @@ class Switch:
             self._require(Outage.REBOOT, pending)
             return Need(Outage.REBOOT, "MIG mode")
         settling.publish_devices(journal)
+        settling.reopen_gate()
         settling.bring_back(journal)
         return Need(Outage.NONE)
 

@@ -6,3 +6,7 @@ __container_toolkit_repository:
   proxy: "{{ container_toolkit_repository_proxy }}"
   directory: "{{ container_toolkit_repository_directory }}"
 __container_toolkit_runtime_kind: "{{ gpunode_node.runtime if container_toolkit_runtime == 'auto' else container_toolkit_runtime }}"
+__container_toolkit_request:
+  version: "{{ container_toolkit_version }}"
+  repository: "{{ __container_toolkit_repository }}"
+  lock_timeout: "{{ container_toolkit_lock_timeout }}"

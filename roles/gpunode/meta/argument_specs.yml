@@ -46,3 +46,91 @@ argument_specs:
         description: A JMESPath expression on the list of nodes, which chooses those that the report shows. It does not
           change the exit status.
         type: str
+      gpunode_kernel:
+        description: The kernel that upgrade takes a node to, as `uname -r` prints it, or `newest` for the newest that is
+          installed. Unset, the node keeps the running one.
+        type: str
+      gpunode_max_unavailable:
+        description: How many nodes may be down at once in an upgrade, as a number or a share (10%). Nodes that are
+          cordoned or not Ready count.
+        type: raw
+        default: 1
+      gpunode_canary:
+        description: How many nodes must be upgraded, one at a time, before the others start.
+        type: int
+        default: 1
+      gpunode_max_failures:
+        description: The rollout halts at this many failed nodes. A failed canary always halts it.
+        type: int
+        default: 1
+      gpunode_clear_halt:
+        description: Go on with a rollout that an earlier run halted. Give it with -e.
+        type: bool
+        default: false
+      gpunode_undrainable:
+        description: Whether the rollout goes on past a node that cannot be drained, or halts. The run fails either way.
+        type: str
+        choices: [skip, fatal]
+        default: skip
+      gpunode_rollout_name:
+        description: Rollouts with different names have separate budgets and halts.
+        type: str
+        default: default
+      gpunode_rollout_selector:
+        description: A label selector for the Nodes that the budget counts. Unset, those with our device plugin's label.
+        type: str
+      gpunode_slot_timeout:
+        description: Seconds that a node waits for its turn while no node is being worked on.
+        type: int
+        default: 600
+      gpunode_drain_pods:
+        description: Which pods go before a reload or a MIG change. Before a reboot, all do.
+        type: str
+        choices: [gpu, all]
+        default: gpu
+      gpunode_drain_timeout:
+        description: Seconds that evicting a node's pods may take.
+        type: int
+        default: 600
+      gpunode_drain_force:
+        description: Also evict pods that no controller would start again.
+        type: bool
+        default: false
+      gpunode_drain_delete_emptydir_data:
+        description: Also evict pods with an emptyDir volume, whose data is lost.
+        type: bool
+        default: false
+      gpunode_drain_wait_for:
+        description: Label selectors for pods that are left to finish on the cordoned node.
+        type: raw
+        default: []
+      gpunode_drain_wait_timeout:
+        description: Seconds to wait for those pods.
+        type: int
+        default: 3600
+      gpunode_pause_labels:
+        description: Node labels that take other DaemonSets off a drained node, each with the value to set, or null to
+          remove it. They are restored.
+        type: dict
+        default: {}
+      gpunode_stop_services:
+        description: Units that hold the GPUs, to stop for a reload and start again. NVIDIA's own are known.
+        type: list
+        elements: str
+        default: []
+      gpunode_always_reboot:
+        description: Reboot every node that upgrade drains, even where a reload would do. This is consent to reboot.
+        type: bool
+        default: false
+      gpunode_reboot_timeout:
+        description: Seconds that a node may take to answer again, before it counts as failed.
+        type: int
+        default: 1800
+      gpunode_rollback:
+        description: Put a node that fails its upgrade back as it was. That needs the installed packages' files.
+        type: bool
+        default: true
+      gpunode_prebuild:
+        description: Compile the new module before the drain.
+        type: bool
+        default: true

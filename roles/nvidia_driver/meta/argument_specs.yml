@@ -103,7 +103,7 @@ argument_specs:
           Drain a node before you set it.
         type: bool
       nvidia_driver_reboot_ok:
-        description: Reboot where only that loads the driver. A node that has joined a cluster is never rebooted.
+        description: Reboot where only that makes the change. Only upgrade reboots a node that has joined a cluster.
         type: bool
         default: false
   preflight:

@@ -14,3 +14,16 @@ __nvidia_driver_reboots: >-
   {{ __nvidia_driver_modules.reboot_required and nvidia_driver_reboot_ok | bool and not gpunode_node.joined }}
 # SSH answers while the boot units still hold the runtime back.
 __nvidia_driver_boot_is_over: sh -c '! systemctl list-jobs | grep -q gpunode-'
+__nvidia_driver_request:
+  managed: "{{ nvidia_driver_managed }}"
+  version: "{{ nvidia_driver_version }}"
+  cuda: "{{ nvidia_driver_cuda }}"
+  flavour: "{{ nvidia_driver_flavour }}"
+  source: "{{ nvidia_driver_source }}"
+  build: "{{ nvidia_driver_build }}"
+  fabric_manager: "{{ nvidia_driver_fabric_manager }}"
+  signing_key: "{{ nvidia_driver_signing_key }}"
+  signing_certificate: "{{ nvidia_driver_signing_certificate }}"
+  repository: "{{ __nvidia_driver_repository }}"
+  timeout: "{{ nvidia_driver_install_timeout }}"
+  lock_timeout: "{{ nvidia_driver_lock_timeout }}"

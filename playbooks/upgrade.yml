@@ -1,0 +1,86 @@
+---
+- name: Reach the hosts
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: Start the report
+      ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report_start }
+      vars: { __gpunode_playbook: upgrade }
+
+- name: Plan every node, and stage it while it serves
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  become: true
+  strategy: host_pinned
+  vars: &connection
+    ansible_pipelining: "{{ gpunode_pipelining | default(true) }}"
+  tasks:
+    - name: Prepare the node
+      block:
+        - name: Wait for a host that an interrupted run was rebooting
+          ansible.builtin.include_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_await }
+          when: __gpunode_stopped.unreachable | default(false)
+
+        - name: Pass over a host that has stopped
+          ansible.builtin.meta: end_host
+          when: __gpunode_stopped | default(false) is truthy
+
+        - name: Look at the node
+          ansible.builtin.import_role: { name: gpunode.stack.gpunode }
+
+        - name: Leave a host without GPUs alone
+          ansible.builtin.meta: end_host
+          when: not __gpunode_selected
+
+        - name: Plan and stage
+          ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_node }
+          vars: { __k8s_gpu_stack_phase: prepare }
+      rescue: &keep_the_failure
+        - name: Keep the failure for the report
+          ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report_failure }
+
+- name: Finish the nodes that an earlier run left
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  become: true
+  strategy: host_pinned
+  vars: *connection
+  tasks:
+    - name: Pass over the others
+      ansible.builtin.meta: end_host
+      when: not (__k8s_gpu_stack_due | default(false) and gpunode_upgrade_result.interrupted)
+
+    - &roll
+      name: Roll the node
+      block:
+        - name: Roll
+          ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_node }
+          vars: { __k8s_gpu_stack_phase: roll }
+      rescue: *keep_the_failure
+
+# The canary, the window and a halt live in the cluster, so they hold across forks, job slices and operators.
+- name: Roll the canary, then the rest
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  become: true
+  strategy: host_pinned
+  vars: *connection
+  tasks:
+    - name: Pass over a host that has nothing left to do
+      ansible.builtin.meta: end_host
+      when: not __k8s_gpu_stack_due | default(false) or __gpunode_stopped is truthy
+
+    - *roll
+
+- name: End the rollout, and report
+  hosts: "{{ gpunode_hosts | default('all') }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: End the rollout
+      ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_end }
+
+    - name: Report
+      ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report }
+      vars: { __gpunode_playbook: upgrade }

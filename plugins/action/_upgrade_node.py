@@ -1,0 +1,175 @@
+"""The controller's half of the upgrade. A node's whole roll is one task, so that it keeps its fork and its client."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from ansible.errors import AnsibleConnectionFailure
+from ansible.utils.display import Display
+
+from ..module_utils.errors import GpuNodeError
+from ..module_utils.plan import Plan, Step
+from ..module_utils.upgrade import request
+from ..plugin_utils.action import PlannedAction
+from ..plugin_utils.cluster import api, nodes, preload, process, rollout  # noqa: F401
+from ..plugin_utils.cluster.ledger import Refusal
+from ..plugin_utils.upgrade import preparation, roll, settings
+from ..plugin_utils.upgrade.host import DisconnectedError, Host
+from ..plugin_utils.upgrade.result import GOOD, Result
+from ..plugin_utils.upgrade.roll import Roll, SlotLostError
+from ..plugin_utils.upgrade.settings import Settings
+
+_API_PATIENCE = 300
+
+
+class ActionModule(PlannedAction):
+    argument_spec: ClassVar[dict[str, Any]] = {**settings.OPTIONS, "node_name": {"type": "str"}}
+
+    def make_plan(self, params: Mapping[str, Any]) -> Plan:
+        self._params, self._settings = params, Settings.of(params)
+        self._name = str(self.task_vars["inventory_hostname"])
+        self._controller = process.controller()
+        self._host = Host(self._name, self, self._settings.reboot, self._require_controller)
+        phases = {"await": self._await, "prepare": self._prepare, "roll": self._roll, "finish": self._finish}
+        try:
+            return phases[params["phase"]]()
+        except SlotLostError as error:
+            raise GpuNodeError(str(error)) from None
+
+    def _await(self) -> Plan:
+        """For a host that does not answer: an interrupted run may have been rebooting it."""
+        try:
+            cluster = api.connect(self._params)
+            slots = self._rollout(cluster).slots()
+            rebooting = [nodes.named(cluster, name).node for name, phase in slots.items() if phase == roll.REBOOT_PHASE]
+        except GpuNodeError:  # the hosts that do answer will say what is wrong with the cluster
+            rebooting = []
+        expected = any(
+            node["metadata"].get("annotations", {}).get(roll.REBOOTING_HOST) == self._name for node in rebooting
+        )
+        if expected and not self._task.check_mode:
+            self._say("waiting for it to come back from the reboot of an earlier run")
+            self._host.await_answer()
+            return Plan(facts={"is_back": True})
+        return Plan(facts={"is_back": False})
+
+    def _prepare(self) -> Plan:
+        survey = self._host.survey("plan")
+        try:
+            member = preparation.connect(self._params, survey)
+        except nodes.NoClusterError as reason:
+            if survey.node["joined"] or survey.changes or survey.refusal:
+                blockers = [survey.refusal or f"It cannot be drained, because {reason}."]
+                return self._planned(Result("blocked", changes=survey.changes, blockers=blockers), blockers)
+            return self._planned(Result(), [])
+        has_slot, refused = False, []
+        try:
+            has_slot = self._rollout(member.api).join(member.name)["interrupted"]
+        except Refusal as refusal:
+            refused = [str(refusal)]
+        except api.ApiError as error:
+            if error.status != 403:  # the plan names every permission that is missing
+                raise
+        result, refusals = preparation.plan(member, survey, self._settings, has_slot=has_slot)
+        if refused and result.outcome != "unchanged":
+            result.outcome, result.blockers, refusals = "halted", [*refused, *result.blockers], [*refused, *refusals]
+        plan = self._planned(result, refusals, survey.warnings)
+        if result.outcome == "planned" and not self._task.check_mode:
+            refusal_now = preparation.stage(self._host, survey, self._say)
+            if refusal_now:
+                raise GpuNodeError(refusal_now)
+        return plan
+
+    def _planned(self, result: Result, refusals: list[str], warnings: list[str] | None = None) -> Plan:
+        self._say("\n    ".join(result.plan_lines()))
+        result.message = " ".join(refusals) or result.message
+        # Even a node that cannot go on may hold a cordon and a slot of ours.
+        is_due = result.outcome == "planned" or (result.outcome == "blocked" and result.interrupted)
+        if self._task.check_mode and result.blockers and result.outcome == "planned":
+            result.outcome = "blocked"
+        is_good = result.outcome in GOOD or is_due or self._task.check_mode
+        facts = {"result": asdict(result), "is_due": is_due, "is_good": bool(is_good), "check": {}}
+        return Plan(_done(result.change if is_due else ""), facts, warnings or [])
+
+    def _roll(self) -> Plan:
+        if self._task.check_mode:
+            raise GpuNodeError("The phase roll has no check mode. The phase prepare gives the plan.")
+        member = nodes.named(api.connect(self._params).patient(_API_PATIENCE), self._params["node_name"])
+        this = Roll(self._host, member, self._rollout(member.api), self._settings, self._say)
+        result = this.run()
+        facts = {"result": asdict(result), "is_due": False, "is_good": result.outcome in GOOD, "check": this.check}
+        return Plan(_done(result.change if result.outcome == "upgraded" else ""), facts)
+
+    def _finish(self) -> Plan:
+        ended = self._rollout(api.connect(self._params).patient(_API_PATIENCE)).finish()
+        return Plan(warnings=[ended["halted"]] if ended["halted"] else [])
+
+    def _rollout(self, cluster: api.Api) -> rollout.Rollout:
+        given = {**self._params["rollout"], "target": request.target(self._params["request"])}
+        chosen = rollout.Settings.of({name: value for name, value in given.items() if value != ""}, self.task_vars)
+        return rollout.Rollout(cluster, chosen, progress=Display().display, dry_run=bool(self._task.check_mode))
+
+    def _say(self, text: str) -> None:
+        Display().display(f"{self._name}: {text.removeprefix(f'{self._name}: ')}")
+
+    def _require_controller(self) -> None:
+        try:
+            self._controller.require_alive()
+        except GpuNodeError as error:
+            raise SlotLostError(str(error)) from None
+
+    # What follows is the Host's link.
+
+    def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        given = {"request": self._params["request"], "gpu_count": self._params["gpu_count"], **arguments}
+        try:
+            return self.on_node("_upgrade_node", operation=operation, **_without_none(given))
+        except AnsibleConnectionFailure as error:
+            raise DisconnectedError(str(error)) from None
+
+    def check(self, *, probe_required: bool) -> dict[str, Any]:
+        task = self._task.copy()
+        cluster = {name: self._params[name] for name in api.OPTIONS}
+        options = {**self._params["check"], **cluster, "gpu_count": self._params["gpu_count"]}
+        task.action, task.args = (
+            "gpunode.stack.node_check",
+            _without_none({**options, "probe_required": probe_required}),
+        )
+        action = self._shared_loader_obj.action_loader.get(
+            task.action,
+            task=task,
+            connection=self._connection,
+            play_context=self._play_context,
+            loader=self._loader,
+            templar=self._templar,
+            shared_loader_obj=self._shared_loader_obj,
+        )
+        try:
+            result: dict[str, Any] = action.run(task_vars=self.task_vars)
+        except AnsibleConnectionFailure as error:
+            raise DisconnectedError(str(error)) from None
+        if result.get("failed"):
+            raise GpuNodeError(result["msg"])
+        return result
+
+    def boot_id(self) -> str | None:
+        try:
+            self._connection.reset()
+            reply = self._low_level_execute_command("cat /proc/sys/kernel/random/boot_id", sudoable=False)
+        except AnsibleConnectionFailure:
+            return None
+        return str(reply["stdout"].split()[-1]) if reply["rc"] == 0 and reply["stdout"].strip() else None
+
+
+def _done(summary: str) -> list[Step]:
+    """What a roll takes is known only afterwards."""
+    return [Step(summary, lambda: None)] if summary else []
+
+
+def _without_none(given: Any) -> Any:
+    """An option that was left out comes back from validation as None, which a second validation would refuse."""
+    if isinstance(given, dict):
+        return {name: _without_none(value) for name, value in given.items() if value is not None}
+    return given

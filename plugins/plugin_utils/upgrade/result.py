@@ -1,0 +1,42 @@
+"""What became of a node, as the fact gpunode_upgrade_result and as lines of text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+GOOD = ("unchanged", "planned", "upgraded")
+_METHODS = {"none": "with no drain", "drain": "with a drain", "reload": "by reload", "reboot": "by reboot"}
+
+
+@dataclass
+class Result:
+    outcome: str = "unchanged"  # or planned, upgraded, blocked, skipped, halted, rolled_back, failed
+    node: str = ""
+    changes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    method: str = "none"
+    message: str = ""
+    pods: list[str] = field(default_factory=list)
+    blockers: list[str] = field(default_factory=list)
+    interrupted: bool = False  # an earlier run left something on it
+    seconds: float = 0  # out of service
+    phases: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def change(self) -> str:
+        parts = (f"{part.replace('_', ' ')} {ends['from']} -> {ends['to']}" for part, ends in self.changes.items())
+        return f"{', '.join(parts)}, {_METHODS[self.method]}" if self.changes else ""
+
+    def plan_lines(self) -> list[str]:
+        head = self.change or ("cannot be planned" if self.blockers else "nothing to change")
+        return [
+            f"{head}{f' ({self.message})' if self.message and not self.blockers else ''}",
+            *(["an earlier run left it unfinished, so it goes first"] if self.interrupted else []),
+            *([f"pods that would go: {', '.join(self.pods)}"] if self.pods else []),
+            *(f"in the way: {blocker}" for blocker in self.blockers),
+        ]
+
+    def closing_line(self) -> str:
+        spent = ", ".join(f"{phase} {seconds:.0f}" for phase, seconds in self.phases.items())
+        outage = f"; out of service for {self.seconds:.0f} s ({spent})" if self.seconds else ""
+        return f"{self.outcome.replace('_', ' ')}{f': {self.change}' if self.change else ''}{outage}"

@@ -1,0 +1,261 @@
+"""One node's way through a rollout: slot, drain, switch, validation, and back into service or back to where it was."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ...module_utils.errors import GpuNodeError
+from ...module_utils.upgrade.outage import Outage
+from ...module_utils.upgrade.replies import Survey
+from ..cluster import cordons, device_plugin, drain, events
+from ..cluster.api import MERGE_PATCH
+from ..cluster.ledger import Refusal
+from ..cluster.nodes import Member
+from ..cluster.rollout import Rollout
+from . import approach, labels, preparation
+from .approach import CONSENT, Approach
+from .host import GoneError, Host
+from .result import Result
+from .settings import BY, Settings
+
+REBOOTING_HOST = "gpunode.stack/rebooting-host"  # how a later run knows which silent host to wait for
+REBOOT_PHASE = "reboot"
+_HOLDERS_SECONDS = 120
+_PAUSE_SECONDS = 300
+_FOR_THE_BUDGET = {"upgraded": "done", "unchanged": "unchanged", "skipped": "skipped", "blocked": "skipped"}
+
+
+class SlotLostError(Exception):
+    """Another run has the node, or ours has ended. It is no GpuNodeError, so that nothing tries to mend it."""
+
+
+class _UndrainableError(GpuNodeError):
+    def __init__(self, message: str, blockers: list[str]) -> None:
+        super().__init__(message)
+        self.blockers = blockers
+
+
+class Roll:
+    def __init__(
+        self, host: Host, member: Member, rollout: Rollout, settings: Settings, say: Callable[[str], object]
+    ) -> None:
+        self._host, self._member, self._rollout, self._settings, self._say = host, member, rollout, settings, say
+        self.result = Result(node=member.name)
+        self.check: Mapping[str, Any] = {}  # the last validation
+        self._prepared = Outage.NONE  # what the node is drained and paused for
+        self._approach = Approach(Outage.NONE)
+        self._down_since: float | None = None
+        self._is_fatal = False
+
+    def run(self) -> Result:
+        result, name = self.result, self._member.name
+        try:
+            held = self._rollout.hold(name, "stage", self._settings.install)
+        except Refusal as refusal:
+            result.outcome, result.message = "halted", str(refusal)
+            return result
+        try:
+            self._work(had_slot=bool(held["taken_from"]))
+        except GpuNodeError as error:
+            result.outcome, result.message = "failed", f"{result.message} {error}".strip()
+        self._stop_clock()
+        outcome = "fatal" if self._is_fatal else _FOR_THE_BUDGET.get(result.outcome, "failed")
+        self._rollout.release(name, outcome, result.message)
+        self._say(result.closing_line())
+        return result
+
+    def _work(self, *, had_slot: bool) -> None:
+        # Hours may have passed since it was staged, and another run may have done it.
+        survey = self._host.survey("stage")
+        self._member.node.update(self._member.api.request("GET", self._member.path))
+        self.result.interrupted = had_slot or preparation.is_interrupted(self._member, survey)
+        self._down_since = time.monotonic() if cordons.holder(self._member.node) == BY else None
+        self.result.changes = survey.changes
+        if survey.phase == "reverting" or survey.is_other:
+            self._go_back(survey.cause or "An earlier run was interrupted on its way to another target.")
+            if not survey.is_other or self.result.outcome == "failed":
+                return
+            self.result.message = ""
+            survey = self._host.survey("stage")
+            self.result.changes = survey.changes
+        if survey.changes:
+            self._change(survey)
+        else:
+            self._leave_as_it_is("blocked" if survey.refusal else "unchanged", survey.refusal)
+
+    def _change(self, survey: Survey) -> None:
+        found = self._approach = approach.choose(self._member, survey, self._settings)
+        self.result.method = found.outage.word
+        try:
+            if found.refusals or found.obstacles:
+                raise _UndrainableError(" ".join(found.blockers), found.blockers)
+            self._prepare(found.outage)
+        except _UndrainableError as error:
+            if survey.phase:
+                raise GpuNodeError(f"It is halfway through its change, and stays cordoned. {error}") from None
+            self.result.blockers, self._is_fatal = error.blockers, self._settings.undrainable_is_fatal
+            self._leave_as_it_is("blocked" if found.refusals or self._is_fatal else "skipped", str(error))
+            return
+        try:
+            self._converge("switch")
+            self._validate()
+        except GoneError:
+            raise
+        except GpuNodeError as error:
+            self._go_back(str(error))
+            return
+        self._return_to_service()
+        self.result.outcome = "upgraded"
+        self._record("Upgraded", self.result.change)
+
+    def _leave_as_it_is(self, outcome: str, message: str) -> None:
+        self.result.message = message
+        if self.result.interrupted:
+            # Our cordon may be that of a node which failed, so only a fit one loses it.
+            self._finish("open")
+            self._validate()
+        self._uncordon()
+        self.result.outcome = outcome
+
+    def _go_back(self, cause: str) -> None:
+        result = self.result
+        result.outcome, result.message = "failed", cause
+        self._record("UpgradeFailed", cause, warning=True)
+        if not self._settings.rollback:
+            self._give_up("dropped", "gpunode_rollback is false.")
+            return
+        self._say(f"going back, because: {cause}")
+        ending = "open"
+        try:
+            self._converge("revert", cause=cause)
+            ending = "dropped"  # it is where it was, so a later run starts from what it finds
+            self._validate()
+        except GoneError:
+            raise
+        except GpuNodeError as error:
+            self._give_up(ending, f"Going back failed too: {error}")
+            return
+        self._return_to_service()
+        result.outcome, result.message = "rolled_back", f"{cause}\nThe node was put back as it was, and is fit."
+        self._record("RolledBack", cause, warning=True)
+
+    def _give_up(self, ending: str, why: str) -> None:
+        self.result.message += f"\n{why}\nNode {self._member.name} stays cordoned until a run finds it fit."
+        self._enter("cordon", _PAUSE_SECONDS)
+        cordons.cordon(self._member, BY)
+        self._finish(ending)
+
+    def _prepare(self, outage: Outage) -> None:
+        if outage <= self._prepared:
+            return
+        options = self._settings.drain_for(outage, self._approach.also)
+        with self._phase("drain", options.timeout + (options.wait_timeout if options.wait_for else 0)):
+            self._down_since = self._down_since or time.monotonic()
+            try:
+                self.result.pods += drain.run(self._member, options, self._say).pods
+            except drain.Undrainable as error:
+                self.result.pods += error.report.pods
+                blockers = [approach.in_our_terms(str(blocker)) for blocker in error.report.blockers]
+                message = approach.in_our_terms(str(error)).removesuffix(" It stays cordoned.")
+                raise _UndrainableError(message, blockers) from None
+        with self._phase("pause", _PAUSE_SECONDS):
+            labels.pause(self._member, self._settings.pause_labels or {})
+            device_plugin.pause(self._member, BY)
+        self._prepared = outage
+
+    def _converge(self, operation: str, **arguments: str) -> None:
+        """The node says what more it needs, and refuses to be rebooted twice for one reason."""
+        while True:
+            self._enter(operation, self._settings.install)
+            began = time.monotonic()
+            expects_reboot = self._approach.stubborn and self._prepared == Outage.REBOOT
+            patience = 0 if expects_reboot else _HOLDERS_SECONDS
+            progress = self._host.advance(
+                operation, outage=self._prepared.word, patience=patience, **self._lock(), **arguments
+            )
+            for phase, seconds in progress.seconds.items():
+                self._spend(phase if operation == "switch" else operation, seconds)
+            self._spend("calls", time.monotonic() - began - sum(progress.seconds.values()))
+            if progress.needs:
+                self._lengthen(Outage.of(progress.needs), progress.why)
+            elif progress.rebooting:
+                self._await_boot(progress.rebooting)
+            else:
+                return
+
+    def _lengthen(self, outage: Outage, why: str) -> None:
+        if outage == Outage.REBOOT and not self._settings.may_reboot:
+            raise GpuNodeError(f"Only a reboot would finish this, because {why}. To allow one, {CONSENT}.")
+        self._say(f"it takes a {outage.word}, because {why}")
+        self.result.method = max(outage, Outage.of(self.result.method)).word
+        self._prepare(outage)
+
+    def _await_boot(self, ending: str) -> None:
+        self._annotate(self._host.name)
+        with self._phase(REBOOT_PHASE, self._settings.reboot):
+            self._host.await_answer(after_boot=ending)
+
+    def _validate(self) -> None:
+        with self._phase("validate", self._settings.validation):
+            labels.resume(self._member)
+            device_plugin.resume(self._member, BY)
+            # Only a node that we drained is sure to have a GPU free for the probe.
+            was_drained = self._down_since is not None and bool(self.result.changes)
+            self._prepared = Outage.NONE
+            self.check = self._host.check(probe_required=was_drained)
+        if not self.check["fit"]:
+            raise GpuNodeError(f"Node {self._member.name} is {self.check['summary']}")
+
+    def _return_to_service(self) -> None:
+        self._uncordon()
+        self._finish("kept")
+
+    def _uncordon(self) -> None:
+        self._enter("uncordon", _PAUSE_SECONDS)
+        cordons.uncordon(self._member, BY)
+        self._stop_clock()
+        if REBOOTING_HOST in self._member.node["metadata"].get("annotations", {}):
+            self._annotate(None)
+
+    def _finish(self, ending: str) -> None:
+        self._enter("finish", self._settings.install)
+        self._host.finish(ending=ending, **self._lock())
+
+    def _lock(self) -> dict[str, Any]:
+        settings = self._settings
+        holder = f"{settings.namespace}/{settings.pool}/{self._rollout.holder}"
+        return {"holder": holder, "duration": settings.install + settings.reboot + settings.validation}
+
+    def _annotate(self, host: str | None) -> None:
+        patch = {"metadata": {"annotations": {REBOOTING_HOST: host}}}
+        self._member.api.request("PATCH", self._member.path, patch, content_type=MERGE_PATCH)
+
+    def _record(self, reason: str, message: str, *, warning: bool = False) -> None:
+        events.record(self._member.api, self._member.name, reason, message, warning=warning)
+
+    def _enter(self, phase: str, seconds: int) -> None:
+        self._host.proceed()
+        try:
+            self._rollout.renew(self._member.name, phase, seconds)
+        except GpuNodeError as error:  # also an API server that stays away: nothing shows that the slot is still ours
+            raise SlotLostError(f"{error} The node was left as it is, and the next run goes on from there.") from None
+
+    @contextmanager
+    def _phase(self, phase: str, seconds: int) -> Iterator[None]:
+        self._enter(phase, seconds)
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._spend(phase, time.monotonic() - began)
+
+    def _spend(self, phase: str, seconds: float) -> None:
+        self.result.phases[phase] = round(self.result.phases.get(phase, 0) + seconds, 1)
+
+    def _stop_clock(self) -> None:
+        if self._down_since is not None:
+            self.result.seconds += round(time.monotonic() - self._down_since, 1)
+        self._down_since = None
