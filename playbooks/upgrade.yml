@@ -33,6 +33,12 @@
           ansible.builtin.meta: end_host
           when: not __gpunode_selected
 
+        - name: Note a host that can end the rollout
+          ansible.builtin.group_by:
+            key: gpunode_upgrade_members
+          changed_when: false
+          when: gpunode_node.joined
+
         - name: Plan and stage
           ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_node }
           vars: { __k8s_gpu_stack_phase: prepare }
@@ -73,14 +79,25 @@
 
     - *roll
 
-- name: End the rollout, and report
+- name: End the rollout
+  hosts: "{{ '!all' if ansible_check_mode else groups.gpunode_upgrade_members | default(['!all']) | first }}"
+  gather_facts: false
+  tasks:
+    - name: End the rollout
+      block:
+        - name: Give up the Lease
+          ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_step }
+          vars: { __k8s_gpu_stack_phase: finish }
+      rescue:
+        - name: Say that the Lease may be left
+          ansible.builtin.debug:
+            msg: "The next run takes the Lease over, if there is one. {{ ansible_failed_result.msg }}"
+
+- name: Report
   hosts: "{{ gpunode_hosts | default('all') }}"
   gather_facts: false
   strategy: linear
   tasks:
-    - name: End the rollout
-      ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: upgrade_end }
-
     - name: Report
       ansible.builtin.import_role: { name: gpunode.stack.gpunode, tasks_from: report }
       vars: { __gpunode_playbook: upgrade }

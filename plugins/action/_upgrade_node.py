@@ -15,7 +15,8 @@ from ..module_utils.upgrade import request
 from ..plugin_utils.action import PlannedAction
 from ..plugin_utils.cluster import api, nodes, preload, process, rollout  # noqa: F401
 from ..plugin_utils.cluster.ledger import Refusal
-from ..plugin_utils.upgrade import preparation, roll, settings
+from ..plugin_utils.cluster.ledger_lease import LedgerLease
+from ..plugin_utils.upgrade import preparation, settings
 from ..plugin_utils.upgrade.host import DisconnectedError, Host
 from ..plugin_utils.upgrade.result import GOOD, Result
 from ..plugin_utils.upgrade.roll import Roll, SlotLostError
@@ -41,16 +42,12 @@ class ActionModule(PlannedAction):
     def _await(self) -> Plan:
         """For a host that does not answer: an interrupted run may have been rebooting it."""
         try:
-            cluster = api.connect(self._params)
-            slots = self._rollout(cluster).slots()
-            rebooting = [nodes.named(cluster, name).node for name, phase in slots.items() if phase == roll.REBOOT_PHASE]
+            lease = LedgerLease(api.connect(self._params), self._settings.namespace, self._settings.pool)
+            slots = list(lease.read().slots.values())
         except GpuNodeError:  # the hosts that do answer will say what is wrong with the cluster
-            rebooting = []
-        expected = any(
-            node["metadata"].get("annotations", {}).get(roll.REBOOTING_HOST) == self._name for node in rebooting
-        )
-        if expected and not self._task.check_mode:
-            self._say("waiting for it to come back from the reboot of an earlier run")
+            slots = []
+        if any(slot.host == self._name for slot in slots) and not self._task.check_mode:
+            self._say("waiting for it to come back from where an earlier run left it")
             self._host.await_answer()
             return Plan(facts={"is_back": True})
         return Plan(facts={"is_back": False})
@@ -97,7 +94,7 @@ class ActionModule(PlannedAction):
         if self._task.check_mode:
             raise GpuNodeError("The phase roll has no check mode. The phase prepare gives the plan.")
         member = nodes.named(api.connect(self._params).patient(_API_PATIENCE), self._params["node_name"])
-        this = Roll(self._host, member, self._rollout(member.api), self._settings, self._say)
+        this = Roll(self._host, member, self._rollout(member.api), self._settings, Display().display)
         result = this.run()
         facts = {"result": asdict(result), "is_due": False, "is_good": result.outcome in GOOD, "check": this.check}
         return Plan(_done(result.change if result.outcome == "upgraded" else ""), facts)
@@ -109,10 +106,10 @@ class ActionModule(PlannedAction):
     def _rollout(self, cluster: api.Api) -> rollout.Rollout:
         given = {**self._params["rollout"], "target": request.target(self._params["request"])}
         chosen = rollout.Settings.of({name: value for name, value in given.items() if value != ""}, self.task_vars)
-        return rollout.Rollout(cluster, chosen, progress=Display().display, dry_run=bool(self._task.check_mode))
+        return rollout.Rollout(cluster, chosen, progress=Display().display, check_mode=bool(self._task.check_mode))
 
     def _say(self, text: str) -> None:
-        Display().display(f"{self._name}: {text.removeprefix(f'{self._name}: ')}")
+        Display().display(f"{self._name}: {text}")
 
     def _require_controller(self) -> None:
         try:

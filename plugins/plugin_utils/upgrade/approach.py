@@ -39,17 +39,17 @@ def choose(member: Member, survey: Survey, settings: Settings) -> Approach:
     pods = member.pods() if approach.outage or "mig" in survey.changes else []
     approach.also, approach.stubborn = _sort_holders(member, pods, survey.holders, settings)
     if approach.outage == Outage.REBOOT:
-        approach.why = f"it is for the {survey.reason}"
+        approach.why = f"The reboot is for the {survey.reason}."
         if not settings.may_reboot:
             approach.refusals.append(f"The change of the {survey.reason} takes a reboot. To allow one, {CONSENT}.")
     elif approach.stubborn:
-        approach.why = f"the GPUs are held by {', '.join(approach.stubborn)}, which a drain leaves"
+        held = f"The GPUs are held by {', '.join(approach.stubborn)}, which a drain leaves."
         if settings.may_reboot:
-            approach.outage = Outage.REBOOT
+            approach.outage, approach.why = Outage.REBOOT, held
         else:
             approach.obstacles.append(
-                f"{approach.why[0].upper()}{approach.why[1:]}. Name a DaemonSet's Node label in gpunode_pause_labels, "
-                f"or a service in gpunode_stop_services, or {CONSENT}."
+                f"{held} Name a DaemonSet's Node label in gpunode_pause_labels, or a service in gpunode_stop_services, "
+                f"or {CONSENT}."
             )
     if "mig" in survey.changes and (fault := mig_strategy_fault(pods, settings.mig_layout or [])):
         approach.refusals.append(fault)
@@ -60,9 +60,8 @@ def choose(member: Member, survey: Survey, settings: Settings) -> Approach:
 
 def missing_permissions(member: Member, settings: Settings) -> list[str]:
     lacking = permissions.missing(member.api, permissions.for_upgrade(settings.namespace, settings.pool))
-    return [f"The cluster credentials may not {', '.join(map(str, lacking))}. examples/rbac.yml grants that."][
-        : len(lacking)
-    ]
+    text = f"The cluster credentials may not {', '.join(map(str, lacking))}. examples/rbac.yml grants that."
+    return [text] if lacking else []
 
 
 def _add_forecast(approach: Approach, report: drain.Report) -> None:

@@ -30,7 +30,8 @@ class Result:
     def plan_lines(self) -> list[str]:
         head = self.change or ("cannot be planned" if self.blockers else "nothing to change")
         return [
-            f"{head}{f' ({self.message})' if self.message and not self.blockers else ''}",
+            f"{f'Node {self.node}: ' if self.node else ''}{head}",
+            *([self.message] if self.message else []),
             *(["an earlier run left it unfinished, so it goes first"] if self.interrupted else []),
             *([f"pods that would go: {', '.join(self.pods)}"] if self.pods else []),
             *(f"in the way: {blocker}" for blocker in self.blockers),

@@ -11,7 +11,6 @@ from ...module_utils.errors import GpuNodeError
 from ...module_utils.upgrade.outage import Outage
 from ...module_utils.upgrade.replies import Survey
 from ..cluster import cordons, device_plugin, drain, events
-from ..cluster.api import MERGE_PATCH
 from ..cluster.ledger import Refusal
 from ..cluster.nodes import Member
 from ..cluster.rollout import Rollout
@@ -21,8 +20,6 @@ from .host import GoneError, Host
 from .result import Result
 from .settings import BY, Settings
 
-REBOOTING_HOST = "gpunode.stack/rebooting-host"  # how a later run knows which silent host to wait for
-REBOOT_PHASE = "reboot"
 _HOLDERS_SECONDS = 120
 _PAUSE_SECONDS = 300
 _FOR_THE_BUDGET = {"upgraded": "done", "unchanged": "unchanged", "skipped": "skipped", "blocked": "skipped"}
@@ -40,9 +37,9 @@ class _UndrainableError(GpuNodeError):
 
 class Roll:
     def __init__(
-        self, host: Host, member: Member, rollout: Rollout, settings: Settings, say: Callable[[str], object]
+        self, host: Host, member: Member, rollout: Rollout, settings: Settings, show: Callable[[str], object]
     ) -> None:
-        self._host, self._member, self._rollout, self._settings, self._say = host, member, rollout, settings, say
+        self._host, self._member, self._rollout, self._settings, self._print = host, member, rollout, settings, show
         self.result = Result(node=member.name)
         self.check: Mapping[str, Any] = {}  # the last validation
         self._prepared = Outage.NONE  # what the node is drained and paused for
@@ -155,7 +152,7 @@ class Roll:
         with self._phase("drain", options.timeout + (options.wait_timeout if options.wait_for else 0)):
             self._down_since = self._down_since or time.monotonic()
             try:
-                self.result.pods += drain.run(self._member, options, self._say).pods
+                self.result.pods += drain.run(self._member, options, self._print).pods
             except drain.Undrainable as error:
                 self.result.pods += error.report.pods
                 blockers = [approach.in_our_terms(str(blocker)) for blocker in error.report.blockers]
@@ -182,7 +179,8 @@ class Roll:
             if progress.needs:
                 self._lengthen(Outage.of(progress.needs), progress.why)
             elif progress.rebooting:
-                self._await_boot(progress.rebooting)
+                with self._phase("reboot", self._settings.reboot):
+                    self._host.await_answer(after_boot=progress.rebooting)
             else:
                 return
 
@@ -192,11 +190,6 @@ class Roll:
         self._say(f"it takes a {outage.word}, because {why}")
         self.result.method = max(outage, Outage.of(self.result.method)).word
         self._prepare(outage)
-
-    def _await_boot(self, ending: str) -> None:
-        self._annotate(self._host.name)
-        with self._phase(REBOOT_PHASE, self._settings.reboot):
-            self._host.await_answer(after_boot=ending)
 
     def _validate(self) -> None:
         with self._phase("validate", self._settings.validation):
@@ -217,8 +210,6 @@ class Roll:
         self._enter("uncordon", _PAUSE_SECONDS)
         cordons.uncordon(self._member, BY)
         self._stop_clock()
-        if REBOOTING_HOST in self._member.node["metadata"].get("annotations", {}):
-            self._annotate(None)
 
     def _finish(self, ending: str) -> None:
         self._enter("finish", self._settings.install)
@@ -229,9 +220,8 @@ class Roll:
         holder = f"{settings.namespace}/{settings.pool}/{self._rollout.holder}"
         return {"holder": holder, "duration": settings.install + settings.reboot + settings.validation}
 
-    def _annotate(self, host: str | None) -> None:
-        patch = {"metadata": {"annotations": {REBOOTING_HOST: host}}}
-        self._member.api.request("PATCH", self._member.path, patch, content_type=MERGE_PATCH)
+    def _say(self, text: str) -> None:
+        self._print(f"{self._member.name}: {text}")
 
     def _record(self, reason: str, message: str, *, warning: bool = False) -> None:
         events.record(self._member.api, self._member.name, reason, message, warning=warning)
