@@ -20,7 +20,9 @@ try:
             ends = {part: (getattr(found.before, part), getattr(found.after, part)) for part in vars(found.before)}
             changes = {part: {} for part, (before, after) in ends.items() if before != after}
             held = [name for name, package in Node(request["driver"], stack).installed.items() if package.held]
-            staging.stage(journal.Journal(request, found.before, found.after, found.packages, changes, held=held), found)
+            staging.stage(
+                journal.Journal(request, found.before, found.after, found.packages, changes, held=held), found
+            )
         else:
             staged = journal.read()
             if step == "forward":

@@ -7,18 +7,26 @@ from pathlib import Path
 import pytest
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ansible_collections.gpunode.stack.plugins.module_utils.upgrade import request
-from tests.lab.distributions import enterprise, ubuntu
+from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.request import OPTIONS
+from tests.lab.distributions import enterprise
+from tests.lab.distributions.ubuntu import KERNEL as UBUNTU_KERNEL
+from tests.lab.distributions.ubuntu import NEXT_KERNEL as UBUNTU_NEXT
 from tests.lab.host import LabError
 from tests.support.ansible_runs import ROOT
 
-OLD, NEW = "580.95.05", "595.71.05"
+NEW = "595.71.05"
 COMPILER = '#!/bin/sh\necho >>/compilations\nexec /usr/bin/gcc-12 "$@"\n'
 
 
 class Upgrade:
     def __init__(self, root, mirror, kernel, listing, **repositories):
-        self.root, self.mirror, self.kernel, self._listing, self._repositories = root, mirror, kernel, listing, repositories
+        self.root, self.mirror, self.kernel, self._listing, self._repositories = (
+            root,
+            mirror,
+            kernel,
+            listing,
+            repositories,
+        )
         root.copy(ROOT / "plugins/module_utils", "/opt")
         root.copy(Path(__file__).with_name("staged_change.py"), "/opt")
         root.sh("rm /usr/bin/gcc")
@@ -28,7 +36,7 @@ class Upgrade:
     def step(self, name, **asked):
         for part, repository in self._repositories.items():
             asked[part] = {"repository": repository, **asked.get(part, {})}
-        complete = ArgumentSpecValidator(request.OPTIONS).validate(asked).validated_parameters
+        complete = ArgumentSpecValidator(OPTIONS).validate(asked).validated_parameters
         self.mirror.asked.clear()
         self.root.sh(f"python3 /opt/staged_change.py {name} {self.kernel} {shlex.quote(json.dumps(complete))}")
 
@@ -48,3 +56,87 @@ def on_rocky(rocky, mirror):
     rocky.module("toolkit_packages", repository=toolkit, version="1.19.1")
     listing = "rpm -qa '*nvidia*' 'kernel*' | sort; sort /etc/dnf/plugins/versionlock.list"
     return Upgrade(rocky, mirror, enterprise.KERNEL, listing, driver=driver, toolkit=toolkit)
+
+
+@pytest.fixture
+def on_ubuntu(ubuntu, mirror):
+    key = (mirror.directory / "deb.fingerprint").read_text()
+    driver = {"url": f"{mirror.url}/cuda/ubuntu2404/x86_64", "key_fingerprint": key}
+    ubuntu.module("driver_packages", repository=driver, version="575", fabric_manager="always")
+    ubuntu.sh("apt-get clean")
+    listing = "dpkg-query -Wf '${db:Status-Abbrev} ${Package} ${Version}\\n' '*nvidia*' 'linux-[ih]*' | grep ^.i"
+    return Upgrade(ubuntu, mirror, UBUNTU_KERNEL, listing, driver=driver)
+
+
+@pytest.mark.parametrize(("system", "old"), [("on_ubuntu", "575.57.08"), ("on_rocky", "570.195.03")])
+def test_a_staged_driver_goes_in_and_out_with_no_repository_and_no_compiler(system, old, request):
+    """Some of the packages have another name in the new branch."""
+    upgrade = request.getfixturevalue(system)
+    root, before = upgrade.root, upgrade.packages()
+    toolkit = {"toolkit": {"version": "1.20.0"}} if system == "on_rocky" else {}
+    upgrade.step("stage", driver={"version": "595"}, **toolkit)
+    assert (upgrade.packages(), root.module_for(upgrade.kernel)[0], upgrade.compilations()) == (before, old, 1)
+
+    upgrade.mirror.missing = "/"
+    upgrade.step("stage", driver={"version": "595"}, **toolkit)
+    upgrade.step("forward")
+    assert (root.module_for(upgrade.kernel)[0], upgrade.compilations(), upgrade.mirror.asked) == (NEW, 1, [])
+    assert not [line for line in upgrade.packages() if old in line or "1.19.1" in line]
+    assert root.sh("ls /etc/dkms").count("nvidia") == 0
+    assert not root.module("driver_packages", version=595)["changed"], "the set is not whole, or not held"
+
+    upgrade.step("back")
+    assert (upgrade.packages(), root.module_for(upgrade.kernel)[0], upgrade.mirror.asked) == (before, old, [])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("system", "kernel"), [("on_ubuntu", UBUNTU_NEXT), ("on_rocky", enterprise.NEXT_KERNEL)])
+def test_a_kernel_is_installed_while_serving_unless_the_driver_moves_with_it(system, kernel, request):
+    upgrade = request.getfixturevalue(system)
+    root, before = upgrade.root, upgrade.packages()
+    upgrade.step("stage", kernel=kernel, driver={"version": "595"})
+    assert upgrade.packages() == before
+    upgrade.step("forward")
+    assert [root.module_for(each)[0] for each in (upgrade.kernel, kernel)] == [NEW, NEW]
+    upgrade.step("back")
+    assert upgrade.packages() == before
+
+    upgrade.step("stage", kernel=kernel)
+    assert root.module_for(kernel) == root.module_for(upgrade.kernel)
+    with pytest.raises(LabError, match="Kernel 9.9.9-1 is not installed, and cannot be|No repository .* has .*9.9.9-1"):
+        upgrade.step("stage", kernel="9.9.9-1")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("system", ["on_ubuntu", "on_rocky"])
+def test_the_last_upgrade_can_be_asked_back_with_the_repository_away(system, request):
+    upgrade = request.getfixturevalue(system)
+    before, (old, _) = upgrade.packages(), upgrade.root.module_for(upgrade.kernel)
+    upgrade.step("stage", driver={"version": "595"})
+    upgrade.step("forward")
+    upgrade.mirror.missing = "/"
+    with pytest.raises(LabError, match="cannot read the driver repository"):
+        upgrade.step("stage", driver={"version": "580"})
+    upgrade.step("stage", driver={"version": old})
+    upgrade.step("forward")
+    assert upgrade.packages() == before
+
+
+@pytest.mark.exhaustive
+def test_what_would_fail_in_the_outage_fails_in_staging(on_ubuntu):
+    root, before = on_ubuntu.root, on_ubuntu.packages()
+    on_ubuntu.mirror.missing = "libnvidia-compute_595"
+    with pytest.raises(LabError, match="could not download every package"):
+        on_ubuntu.step("stage", driver={"version": "595"})
+    on_ubuntu.mirror.missing = ""
+    root.write(f"/lib/modules/{UBUNTU_KERNEL}/build/include/kernel.h", "#error too new\n")
+    with pytest.raises(LabError, match=r"(?s)does not compile for kernel.*#error too new"):
+        on_ubuntu.step("stage", driver={"version": "595"})
+    assert on_ubuntu.packages() == before
+
+    root.sh(
+        "sed -i 's/^Version: 575.57.08-/&9/' /var/lib/dpkg/status && sed -i 's/(= 575.57.08-/&9/g' /var/lib/dpkg/status"
+    )
+    with pytest.raises(LabError, match="No repository has the installed .* gpunode_rollback=false"):
+        on_ubuntu.step("stage", driver={"version": "595"}, prebuild=False)
+    on_ubuntu.step("stage", driver={"version": "595"}, prebuild=False, rollback=False)
