@@ -14,6 +14,7 @@ from ..cluster.nodes import Member
 from . import labels
 from .settings import Settings
 
+_MIRROR = "kubernetes.io/config.mirror"
 CONSENT = "set nvidia_driver_reboot_ok=true"
 
 
@@ -82,7 +83,8 @@ def in_our_terms(text: str) -> str:
 def _sort_holders(
     member: Member, pods: Sequence[Object], holders: Sequence[Object], settings: Settings
 ) -> tuple[tuple[str, ...], list[str]]:
-    by_uid = {pod["metadata"]["uid"]: pod for pod in pods}
+    # On the node, a static pod goes by a hash.
+    by_uid = {pod["metadata"].get("annotations", {}).get(_MIRROR, pod["metadata"]["uid"]): pod for pod in pods}
     evictable, stubborn = [], []
     for holder in holders:
         pod = by_uid.get(holder["pod"])
@@ -98,7 +100,7 @@ def _sort_holders(
 def _stays(member: Member, pod: Object, settings: Settings) -> bool:
     name = drain_rules.daemon_set_of(pod)
     if not name:
-        return False
+        return _MIRROR in pod["metadata"].get("annotations", {})
     # The pod's own affinity only names its Node.
     try:
         found = member.api.get(f"/apis/apps/v1/namespaces/{pod['metadata']['namespace']}/daemonsets/{name}")

@@ -85,4 +85,4 @@ class Settings:
         )
 
     def drain_for(self, outage: Outage, also: tuple[str, ...] = ()) -> drain.Options:
-        return replace(self.drain, pods="all" if outage == Outage.REBOOT else self.drain.pods, also=also)
+        return replace(self.drain, pods="all" if outage == Outage.REBOOT else self.drain.pods, holders=also)
