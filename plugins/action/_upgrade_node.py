@@ -23,6 +23,7 @@ from ..plugin_utils.upgrade.roll import Roll, SlotLostError
 from ..plugin_utils.upgrade.settings import Settings
 
 _API_PATIENCE = 300
+_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 class ActionModule(PlannedAction):
@@ -154,7 +155,7 @@ class ActionModule(PlannedAction):
     def boot_id(self) -> str | None:
         try:
             self._connection.reset()
-            reply = self._low_level_execute_command("cat /proc/sys/kernel/random/boot_id", sudoable=False)
+            reply = self._low_level_execute_command(_BOOT_ID, sudoable=False)  # type: ignore[no-untyped-call]
         except AnsibleConnectionFailure:
             return None
         return str(reply["stdout"].split()[-1]) if reply["rc"] == 0 and reply["stdout"].strip() else None

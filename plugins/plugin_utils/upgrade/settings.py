@@ -9,7 +9,8 @@ from typing import Any
 from ...module_utils.errors import GpuNodeError
 from ...module_utils.upgrade import request
 from ...module_utils.upgrade.outage import Outage
-from ..cluster import api, drain, manifests
+from ..cluster import api, manifests
+from ..cluster.drain import Options as DrainOptions
 from . import labels
 from .labels import Labels
 
@@ -49,7 +50,7 @@ OPTIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Settings:
-    drain: drain.Options
+    drain: DrainOptions
     namespace: str
     pool: str = "default"
     pause_labels: Labels | None = None
@@ -70,7 +71,7 @@ class Settings:
         if params["reboot_timeout"] < 1:
             raise GpuNodeError(f"gpunode_reboot_timeout is {params['reboot_timeout']}. Give a number of seconds.")
         return cls(
-            drain=drain.Options.of({**params["drain"], "owner": BY, "uncordon_on_failure": False}),
+            drain=DrainOptions.of({**params["drain"], "owner": BY, "uncordon_on_failure": False}),
             namespace=params["rollout"]["namespace"],
             pool=params["rollout"]["pool"],
             pause_labels=labels.parse(params["pause_labels"]),
@@ -84,5 +85,5 @@ class Settings:
             validation=6 * int(check.get("timeout", 120)) + 2 * int(check.get("probe_timeout", 300)),
         )
 
-    def drain_for(self, outage: Outage, also: tuple[str, ...] = ()) -> drain.Options:
+    def drain_for(self, outage: Outage, also: tuple[str, ...] = ()) -> DrainOptions:
         return replace(self.drain, pods="all" if outage == Outage.REBOOT else self.drain.pods, holders=also)

@@ -103,7 +103,7 @@ def test_a_kernel_is_installed_while_serving_unless_the_driver_moves_with_it(sys
 
     upgrade.step("stage", kernel=kernel)
     assert root.module_for(kernel) == root.module_for(upgrade.kernel)
-    with pytest.raises(LabError, match="Kernel 9.9.9-1 is not installed, and cannot be|No repository .* has .*9.9.9-1"):
+    with pytest.raises(LabError, match=r"Kernel 9.9.9-1 is not installed, and cannot be|No repository .* has .*9.9.9-1"):
         upgrade.step("stage", kernel="9.9.9-1")
 
 
@@ -137,6 +137,6 @@ def test_what_would_fail_in_the_outage_fails_in_staging(on_ubuntu):
     root.sh(
         "sed -i 's/^Version: 575.57.08-/&9/' /var/lib/dpkg/status && sed -i 's/(= 575.57.08-/&9/g' /var/lib/dpkg/status"
     )
-    with pytest.raises(LabError, match="No repository has the installed .* gpunode_rollback=false"):
+    with pytest.raises(LabError, match=r"No repository has the installed .* gpunode_rollback=false"):
         on_ubuntu.step("stage", driver={"version": "595"}, prebuild=False)
     on_ubuntu.step("stage", driver={"version": "595"}, prebuild=False, rollback=False)
