@@ -10,7 +10,7 @@ from tests.support import fleets
 _LOCAL = {"ansible_connection": "local", "ansible_become": False, "ansible_python_interpreter": sys.executable}
 # Stands in for the node's Python. With pipelining, the module arrives on standard input.
 _PYTHON = """#!/bin/sh
-exec cat "$(dirname "$0")/$(grep -o 'plugins\\.modules\\.node_[a-z]*' | head -n 1 | cut -d. -f3).json"
+exec cat "$(dirname "$0")/$(grep -o 'plugins\\.modules\\.[a-z_]*' | head -n 1 | cut -d. -f3).json"
 """
 _FADING_SSH = """#!/bin/sh
 for last; do :; done

@@ -36,7 +36,7 @@ def plan(member: Member, survey: Survey, settings: Settings, *, has_slot: bool) 
     refusals = [survey.refusal] if survey.refusal else []
     if survey.changes:
         found = approach.choose(member, survey, settings)
-        refusals += found.refusals or approach.missing_permissions(member, settings)
+        refusals += [*found.refusals, *approach.missing_permissions(member, settings)]
         result.method, result.pods = found.outage.word, found.pods
         result.message = " ".join([found.why, *found.notes]).strip()
         result.blockers = [*found.obstacles, *found.delays]

@@ -104,7 +104,7 @@ class Roll:
         except GpuNodeError as error:
             self._go_back(str(error))
             return
-        self._return_to_service()
+        self._return_to_service("with the change")
         self.result.outcome = "upgraded"
         self._record("Upgraded", self.result.change)
 
@@ -120,6 +120,7 @@ class Roll:
     def _go_back(self, cause: str) -> None:
         result = self.result
         result.outcome, result.message = "failed", cause
+        self._enter("revert", self._settings.install)
         self._record("UpgradeFailed", cause, warning=True)
         if not self._settings.rollback:
             self._give_up("dropped", "gpunode_rollback is false.")
@@ -135,7 +136,7 @@ class Roll:
         except GpuNodeError as error:
             self._give_up(ending, f"Going back failed too: {error}")
             return
-        self._return_to_service()
+        self._return_to_service("as it was")
         result.outcome, result.message = "rolled_back", f"{cause}\nThe node was put back as it was, and is fit."
         self._record("RolledBack", cause, warning=True)
 
@@ -202,9 +203,12 @@ class Roll:
         if not self.check["fit"]:
             raise GpuNodeError(f"Node {self._member.name} is {self.check['summary']}")
 
-    def _return_to_service(self) -> None:
+    def _return_to_service(self, how: str) -> None:
         self._uncordon()
-        self._finish("kept")
+        try:
+            self._finish("kept")
+        except GpuNodeError as error:
+            raise GpuNodeError(f"The node serves {how}, but its next boot is not seen to: {error}") from None
 
     def _uncordon(self) -> None:
         self._enter("uncordon", _PAUSE_SECONDS)

@@ -1,0 +1,146 @@
+"""One node's roll against a real API server. The node's answers are scripted."""
+
+from dataclasses import asdict, replace
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.replies import Progress, Survey
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import drain, nodes, rollout
+from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.host import DisconnectedError, Host
+from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.roll import Roll, SlotLostError
+from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.settings import Settings
+from tests.support.control_plane import GPU
+
+RELOAD = Survey({}, {"driver": {"from": "580", "to": "595"}}, "reload", "driver")
+SETTINGS = Settings(drain.Options(owner="upgrade", pods="gpu", timeout=20, uncordon_on_failure=False), "kube-system")
+HELD = Progress(needs="reboot", why="the GPUs are held by late (pid 7)")
+BROKEN = GpuNodeError("Could not load nvidia")
+
+
+class Script:
+    """Each operation has its replies in turn, and then succeeds. `calls` notes what the cluster was like at each."""
+
+    def __init__(self, plane, survey, replies):
+        self._plane, self._survey, self._replies, self.calls = plane, survey, replies, []
+        self.answers = True
+
+    def _next(self, operation, default):
+        self.calls.append((operation, bool(self._plane.cordoned()), sorted(self._plane.pods())))
+        reply = (self._replies.get(operation) or [default]).pop(0)
+        reply = reply() if callable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def call(self, operation, ending="", **_):
+        reply = self._next(f"{operation} {ending}".strip(), self._survey if operation == "stage" else Progress())
+        return {"survey": asdict(reply), "progress": asdict(reply)}
+
+    def check(self, *, probe_required):
+        return {"fit": self._next("probe" if probe_required else "check", True), "summary": "not fit: no GPU"}
+
+    def boot_id(self):
+        return "new" if self.answers else None
+
+    @property
+    def operations(self):
+        return [operation for operation, *_ in self.calls]
+
+
+@pytest.fixture
+def roll(plane, api):
+    plane.add_node("n", labels={"exporter": "true"})
+    plane.add_pod("training", "n", container=GPU)
+    plane.add_pod("web", "n")
+    budget = rollout.Rollout(api, rollout.Settings(target="595", canary=0, max_failures=9, host="h"))
+
+    def run(survey=RELOAD, replies=None, answers=True, **settings):
+        script = Script(plane, survey, replies or {})
+        script.answers = answers
+        this = Roll(Host("h", script, timeout=1), nodes.named(api, "n"), budget, replace(SETTINGS, **settings), print)
+        return this.run(), script
+
+    run.budget = budget
+    return run
+
+
+def test_a_reload_takes_gpu_pods_only_and_is_validated_under_the_cordon(roll, plane):
+    result, script = roll()
+    assert (result.outcome, result.method, result.pods) == ("upgraded", "reload", ["default/training"])
+    assert script.calls[1:] == [("switch", True, ["web"]), ("probe", True, ["web"]), ("finish kept", False, ["web"])]
+
+
+def test_a_holder_that_turns_up_late_costs_a_full_drain_before_the_reboot(roll):
+    result, script = roll(replies={"switch": [HELD, Progress(rebooting="old")]}, may_reboot=True)
+    assert (result.outcome, result.method) == ("upgraded", "reboot")
+    assert [pods for operation, _, pods in script.calls if operation == "switch"] == [["web"], [], []]
+
+
+@pytest.mark.parametrize(
+    ("replies", "settings", "outcome", "operations", "cause"),
+    [
+        ({"switch": [HELD]}, {}, "rolled_back", "switch, revert, probe, finish kept", "nvidia_driver_reboot_ok"),
+        ({"switch": [BROKEN]}, {}, "rolled_back", "switch, revert, probe, finish kept", "Could not load"),
+        ({"probe": [False]}, {}, "rolled_back", "switch, probe, revert, probe, finish kept", "no GPU"),
+        ({"probe": [False, False]}, {}, "failed", "switch, probe, revert, probe, finish dropped", "failed too"),
+        ({"switch": [BROKEN], "revert": [BROKEN]}, {}, "failed", "switch, revert, finish open", "failed too"),
+        ({"switch": [BROKEN]}, {"rollback": False}, "failed", "switch, finish dropped", "gpunode_rollback"),
+        ({"switch": [DisconnectedError()]}, {}, "upgraded", "switch, switch, probe, finish kept", ""),
+        ({"finish kept": [BROKEN]}, {}, "failed", "switch, probe, finish kept", "serves with the change"),
+        ({"switch": [Progress(rebooting="old")]}, {"answers": False}, "failed", "switch", "did not come back"),
+    ],
+)
+def test_only_a_node_that_was_seen_fit_is_uncordoned(roll, plane, replies, settings, outcome, operations, cause):
+    result, script = roll(replies=replies, **settings)
+    assert (result.outcome, ", ".join(script.operations[1:])) == (outcome, operations)
+    assert cause in result.message
+    assert bool(plane.cordoned()) != operations.endswith("kept")
+    assert list(roll.budget.finish()["failures"]) == ([] if outcome == "upgraded" else ["n"])
+
+
+@pytest.mark.parametrize("fatal", [False, True])
+def test_a_budget_that_never_yields_leaves_the_node_untouched_and_uncordoned(roll, plane, fatal):
+    plane.add_pod("guarded", "n", container=GPU, labels={"app": "guarded"})
+    plane.add_budget("guard", {"app": "guarded"}, 1)
+    result, script = roll(drain=replace(SETTINGS.drain, timeout=2), undrainable_is_fatal=fatal)
+    assert (result.outcome, script.operations, plane.cordoned()) == (
+        "blocked" if fatal else "skipped",
+        ["stage"],
+        set(),
+    )
+    assert "default/guarded" in result.blockers[0]
+    assert bool(roll.budget.finish()["halted"]) == fatal
+
+
+def test_a_daemon_set_is_paused_by_its_label_or_refused_before_the_cordon(roll, plane):
+    plane.add_workload("DaemonSet", "exporter", nodeSelector={"exporter": "true"})
+    uids = {name.partition("-")[0]: pod["metadata"]["uid"] for name, pod in plane.pods().items()}
+    survey = replace(
+        RELOAD, holders=[{"name": name, "pod": uids[name], "fleeting": False} for name in ("exporter", "web")]
+    )
+    result, _ = roll(survey, pause_labels={"unrelated": "false"})
+    assert (result.outcome, "Cordoned" in plane.events("n")) == ("skipped", False)
+    assert "held by exporter, which a drain leaves" in result.message
+
+    during = []
+    look = {"switch": [lambda: during.append(plane.node("n")["metadata"]["labels"]) or Progress()]}
+    result, _ = roll(survey, look, pause_labels={"exporter": None, "paused": "true"})
+    assert (result.outcome, result.pods) == ("upgraded", ["default/training", "default/web"])
+    assert (during, plane.node("n")["metadata"]["labels"]) == ([{"paused": "true"}], {"exporter": "true"})
+
+
+def test_a_change_toward_another_target_is_undone_first(roll):
+    result, script = roll(replies={"stage": [replace(RELOAD, phase="switching", is_other=True)]})
+    assert (result.outcome, result.message) == ("upgraded", "")
+    assert [name for name in script.operations if name in ("revert", "switch")] == ["revert", "switch"]
+
+
+def test_a_run_that_has_lost_its_slot_touches_nothing_more(roll, plane):
+    def lose():
+        roll.budget.release("n", "unchanged")
+        return BROKEN
+
+    with pytest.raises(SlotLostError):
+        roll(replies={"switch": [lose]})
+    assert plane.cordoned() == {"n"}
