@@ -21,13 +21,18 @@ from ..plugin_utils.upgrade.host import DisconnectedError, Host
 from ..plugin_utils.upgrade.result import GOOD, Result
 from ..plugin_utils.upgrade.roll import Roll, SlotLostError
 from ..plugin_utils.upgrade.settings import Settings
+from .node_check import ActionModule as NodeCheck
 
 _API_PATIENCE = 300
 _BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 class ActionModule(PlannedAction):
-    argument_spec: ClassVar[dict[str, Any]] = {**settings.OPTIONS, "node_name": {"type": "str"}}
+    argument_spec: ClassVar[dict[str, Any]] = {
+        **settings.OPTIONS,
+        "node_name": {"type": "str"},
+        "check": {"type": "dict", "options": NodeCheck.argument_spec, "apply_defaults": True},
+    }
 
     def make_plan(self, params: Mapping[str, Any]) -> Plan:
         self._params, self._settings = params, Settings.of(params)

@@ -2,19 +2,15 @@
 
 import contextlib
 import json
-import os
-import signal
 import subprocess
-import tempfile
 import threading
-from pathlib import Path
+import time
 
 from tests.lab import PLUGIN_IMAGE
-from tests.support.ansible_runs import Run, environment
 from tests.support.rbac import restricted_kubeconfig
+from tests.support.streamed_runs import streamed
 
 OLD, NEW = "580.95.05", "595.71.05"
-_TIMEOUT = 1500
 
 
 class Upgrades:
@@ -22,41 +18,13 @@ class Upgrades:
         self.lab, self._directory = lab, directory
         self._kubeconfig = restricted_kubeconfig(lab.cluster, directory)
 
-    def run(self, *arguments, on=None, kill_at=None, **variables):
-        """`on` has what to do when a line with that text is printed. `kill_at` ends the controller at one."""
+    def run(self, *arguments, **variables):
         given = {"gpunode_kubeconfig": str(self._kubeconfig), "gpunode_report_dir": str(self._directory), **variables}
-        argv = ["ansible-playbook", "-i", str(self.lab.inventory), "gpunode.stack.upgrade", "-e", json.dumps(given)]
-        hooks, lines = dict(on or {}), []
-        with subprocess.Popen(
-            [*argv, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            env=environment(PYTHONUNBUFFERED="1"),
-        ) as process:
-            deadline = threading.Timer(_TIMEOUT, _kill_tree, [process.pid])
-            deadline.start()
-            try:
-                for line in process.stdout:
-                    lines.append(line)
-                    print(line, end="")
-                    for text in [text for text in hooks if text in line]:
-                        hooks.pop(text)()
-                    if kill_at and kill_at in line:
-                        break
-                else:
-                    process.wait()
-                    assert not kill_at, f"the run never came to {kill_at}:\n{''.join(lines)}"
-            finally:
-                deadline.cancel()
-                if process.poll() is None:
-                    _kill_tree(process.pid)
-        return Run(process.returncode, "".join(lines))
+        return streamed("gpunode.stack.upgrade", self.lab.inventory, *arguments, **given)
 
     def results(self):
         """Of the last run, by Node, as its report has them."""
-        (report,) = self._directory.glob("*.json")
+        report = max(self._directory.glob("*.json"), key=lambda path: path.stat().st_mtime)
         return {host["upgrade"]["node"]: host["upgrade"] for host in json.loads(report.read_text())["nodes"]}
 
     def outcomes(self):
@@ -74,29 +42,25 @@ class Upgrades:
         return found + [lease for lease in leases if "gpunode" in lease]
 
 
-def _kill_tree(pid):
-    """As the end of a job's container does. Ansible's workers each have a session of their own."""
-    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-        os.kill(pid, signal.SIGSTOP)
-        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-        for child in children.split():
-            _kill_tree(int(child))
-        os.kill(pid, signal.SIGKILL)
-
-
 @contextlib.contextmanager
 def watching(lab, subject, template):
-    """Gives a list, which at the end has the template's text for each state that the API server has stored."""
-    seen = []
+    """Gives a dictionary that fills with the template's text for each state that is stored, by when it was seen."""
+    seen = {}
     argv = [*lab.cluster.kubectl_command(), "get", subject, "--watch", f'--output=jsonpath={template}{{"\\n"}}']
-    with tempfile.TemporaryFile("w+") as output, subprocess.Popen(argv, stdout=output) as watch:
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as watch:
+
+        def read():
+            for line in watch.stdout:
+                seen[time.monotonic()] = line.strip()
+
+        reader = threading.Thread(target=read)
+        reader.start()
         try:
             yield seen
-            assert watch.poll() is None, "the watch ended early"
+            assert seen and watch.poll() is None, "the watch ended early"
         finally:
             watch.kill()
-        output.seek(0)
-        seen += output.read().splitlines()
+            reader.join()
 
 
 def loaded_driver(node):

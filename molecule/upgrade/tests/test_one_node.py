@@ -59,7 +59,8 @@ def test_holders_are_stopped_paused_or_refused(node, upgrades):
     with watching(lab, "nodes", "{.spec.unschedulable}") as cordons:
         run = upgrades.run(**wanted).failed_with("theirs.service", "pod default/exporter-", "gpunode_drain_force")
     assert "nvidia-dcgm" not in run.output
-    assert ("true" in cordons, upgrades.outcomes()[node.name][0], upgrades.leftovers()) == (False, "skipped", [])
+    assert "true" not in cordons.values()
+    assert (upgrades.outcomes()[node.name][0], upgrades.leftovers()) == ("skipped", [])
 
     lab.kubectl("cordon", node.name)
     consent = {"gpunode_pause_labels": {"example.com/exporter": False}, "gpunode_stop_services": "theirs"}

@@ -18,9 +18,9 @@ def within_budgets(lab):
         watching(lab, "nodes", "{.metadata.name} {.spec.unschedulable}") as states,
     ):
         yield
-    assert min(int(count or 0) for count in ready) == 1, "it fell under its budget, or no pod was ever evicted"
+    assert min(int(count or 0) for count in ready.values()) == 1, "it fell under its budget, or no pod was ever evicted"
     cordoned = {}
-    for name, *flag in map(str.split, states):
+    for name, *flag in map(str.split, states.values()):
         cordoned[name] = bool(flag)
         assert sum(cordoned.values()) <= 1
 
@@ -55,7 +55,7 @@ def test_and_down_by_reboot(lab, request):
 
     with watching(lab, "nodes", "{.spec.unschedulable}") as cordons:
         assert upgrades.run(nvidia_driver_version="580", gpunode_always_reboot=True).succeeded().total("changed") == 0
-    assert "true" not in cordons
+    assert "true" not in cordons.values()
 
 
 def test_a_driver_that_will_not_load_stops_at_the_canary(pair, upgrades):
@@ -73,7 +73,7 @@ def test_a_driver_that_will_not_load_stops_at_the_canary(pair, upgrades):
         run = upgrades.run(nvidia_driver_version="595", on=outages)
     run.failed_with("Could not load nvidia", "No such device", "was put back as it was", "gpunode_clear_halt")
 
-    (canary,) = {state.split()[0] for state in states if "true" in state}
+    (canary,) = {state.split()[0] for state in states.values() if "true" in state}
     outcomes = {name: outcome for name, (outcome, _) in upgrades.outcomes().items()}
     assert outcomes == {node.name: "rolled_back" if node.name == canary else "halted" for node in pair}
     assert [(loaded_driver(node), node.sh(packages)) for node in pair] == [(OLD, before)] * 2

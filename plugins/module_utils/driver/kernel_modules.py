@@ -82,6 +82,11 @@ def observe(wanted: Wanted) -> Observed:
     )
 
 
+def outdated_image(release: str) -> initramfs.Image | None:
+    image = initramfs.find(release)
+    return image if image and image.predates(_changes(state.module_file(release))) else None
+
+
 def _changes(module: state.ModuleFile | None) -> list[float]:
     settings = [path.stat().st_mtime for path in (BLOCKLIST, module_options.PATH) if path.exists()]
     # A packaged module's mtime is from when it was built, not installed.

@@ -90,7 +90,8 @@ def unload_driver() -> list[str]:
 
 def put_back(modules: list[str], services: list[str]) -> None:
     """Takes both in the order in which they went."""
-    commands.run(["modprobe", "--all", *reversed(modules)], timeout=300)
+    if modules:
+        commands.run(["modprobe", "--all", *reversed(modules)], timeout=300)
     start(services)
 
 

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from ..errors import GpuNodeError
-from . import bootloader, commands
+from . import bootloader, commands, kernels
 from .bootloader import Grub
 from .files import HEADER, write_atomically
 
@@ -57,9 +57,10 @@ def pin(release: str) -> None:
 def make_default(release: str) -> None:
     """Leaves a pin only where the boot loader would not choose this kernel by itself."""
     forget_once()
-    if bootloader.is_systemd_boot():
+    is_newest = release == kernels.newest()
+    if is_newest and bootloader.is_systemd_boot():
         commands.output(["bootctl", "set-default", ""])
-    elif PIN.exists():
+    elif is_newest and PIN.exists():
         PIN.unlink()
         commands.output(["update-grub"], timeout=600)
     if bootloader.upcoming() != [release]:

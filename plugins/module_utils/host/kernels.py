@@ -25,7 +25,11 @@ def upcoming() -> list[str]:
     present = installed()
     # An image builder often makes the boot loader's menu last.
     chosen = [release for release in bootloader.upcoming() if release in present] if systemd.is_booted() else []
-    return chosen or sorted(present, key=lambda release: (versions.numbers(release), release == running()))[-1:]
+    return chosen or ([newest()] if present else [])
+
+
+def newest() -> str:
+    return max(installed(), key=lambda release: (versions.numbers(release), release == running()), default=running())
 
 
 def in_use() -> list[str]:

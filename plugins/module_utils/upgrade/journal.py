@@ -47,6 +47,7 @@ class Journal:
     partitions: list[dict[str, Any]] = field(default_factory=list)
     # What it has set in motion.
     stopped: list[str] = field(default_factory=list)
+    unloaded: list[str] = field(default_factory=list)
     reloaded: bool = False
     reboots: dict[str, str] = field(default_factory=dict)  # why, by the id of the boot that was to end
     cause: str = ""  # of going back

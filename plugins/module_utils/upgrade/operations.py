@@ -66,13 +66,16 @@ def finish(params: Params, stack: ExitStack) -> dict[str, Any]:
     elif under_way and params["ending"] == "dropped":
         prebuild.discard()
         journals.PATH.unlink()
+    elif under_way:
+        under_way.reboots = {}  # the operator may mend what a reboot did not
+        under_way.save()
     maintenance.release(params["holder"])
     return {}
 
 
 def _keep(journal: Journal, stack: ExitStack) -> None:
     if journal.changes.keys() & {"driver", "options"}:
-        settling.renew_initramfs(journal)
+        settling.renew_for_boot(journal)
     if "kernel" in journal.changes or ("default_kernel" in journal.changes and journal.phase != REVERTING):
         boot_choice.make_default(journal.goal.kernel)
     prebuild.discard()

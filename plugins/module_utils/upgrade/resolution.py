@@ -83,9 +83,7 @@ def _present(request: Request, node: Node) -> End:
 
 
 def _kernel(request: Request, running: str) -> str:
-    if request["kernel"] == requests.NEWEST:
-        return max(kernels.installed(), key=versions.numbers, default=running)
-    return str(request["kernel"] or running)
+    return kernels.newest() if request["kernel"] == requests.NEWEST else str(request["kernel"] or running)
 
 
 def _still_holds(last: Journal, request: Request, before: End, node: Node) -> bool:

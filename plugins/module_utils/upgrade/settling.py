@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..driver import boot_unit, cdi, cgroup_compat, fabric, fabric_service, kernel_modules, loading, mig, persistence
-from ..host import commands, record
+from ..host import commands, initramfs, kernels, record
 from ..runtime import static_plugin
 from .journal import Journal
 
@@ -21,7 +22,9 @@ def start_daemons(journal: Journal) -> None:
     """The units that a driver load sets off wait for these."""
     if not (journal.reloads or "driver" in journal.changes):
         return
-    loading.start([unit for unit in journal.stopped if unit in loading.SERVICES])
+    others = [name for name in journal.unloaded if name not in loading.REQUIRED]  # that someone else had loaded
+    daemons = [unit for unit in journal.stopped if unit in loading.SERVICES]
+    loading.put_back(others, daemons)
     if record.read().get("persistenced"):
         persistence.plan(start=True).apply()
     commands.run(["udevadm", "settle", "--timeout=30"])
@@ -54,10 +57,12 @@ def bring_back(journal: Journal | None) -> None:
     static_plugin.resume(static_plugin.UPGRADE)
 
 
-def renew_initramfs(journal: Journal) -> None:
-    seen = kernel_modules.observe(kernel_modules.Wanted())
-    for image in seen.images:
-        # A file of options that was removed leaves no time stamp to go by.
-        if image.release in seen.outdated_images or ("options" in journal.changes and not journal.reboots):
-            image.refuse_without_room()
-            image.rebuild()
+def renew_initramfs(releases: Sequence[str], *, anyway: bool = False) -> None:
+    for image in filter(None, map(initramfs.find if anyway else kernel_modules.outdated_image, releases)):
+        image.refuse_without_room()
+        image.rebuild()
+
+
+def renew_for_boot(journal: Journal) -> None:
+    # A file of options that was removed leaves no time stamp to go by.
+    renew_initramfs(kernels.in_use(), anyway="options" in journal.changes and not journal.reboots)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..host import boot_choice
 from ..packages import store
-from . import installation, prebuild, resolution
+from . import installation, prebuild, resolution, settling
 from . import journal as journals
 from .journal import STAGED, Journal
 from .resolution import Resolution
@@ -52,3 +52,4 @@ def _install_kernel(journal: Journal, resolved: Resolution) -> None:
         installation.forward(alone, resolution.merged(resolved.early), held)
     finally:
         boot_choice.pin(journal.before.kernel)  # Enterprise Linux saves a new kernel as the default
+    settling.renew_initramfs([journal.after.kernel])

@@ -35,7 +35,7 @@ def look(request: Request, gpu_count: int | None, stack: ExitStack) -> Findings:
     requests.check(request)
     described = inventory.describe(gpu_count)
     is_paused = static_plugin.UPGRADE in static_plugin.paused_by()
-    survey = Survey(described, has_leftovers=is_paused or maintenance.holder() is not None)
+    survey = Survey(described, has_leftovers=is_paused or "/" in (maintenance.holder() or ""))
     if not described["is_gpu_node"]:
         return Findings(survey)
     try:

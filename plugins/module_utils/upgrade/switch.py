@@ -107,10 +107,12 @@ class Switch:
         running = holders.active(units)
         journal.stopped = [unit for unit in holders.services(journal.request) if unit in (*running, *journal.stopped)]
         journal.reloads |= reloads
+        is_loaded = "nvidia" in state.loaded_modules()
+        journal.unloaded = journal.unloaded or (loading.unloading_order("nvidia") if reloads and is_loaded else [])
         journal.save()
         holders.stop(running)
         try:
-            if reloads and "nvidia" in state.loaded_modules():
+            if reloads and is_loaded:
                 loading.unload_driver()
         except GpuNodeError as error:
             return str(error).splitlines()[0]
@@ -128,8 +130,6 @@ class Switch:
 
     def _load(self, need: Need) -> Need:
         journal, reboots = self._journal, need.outage == Outage.REBOOT
-        if need.reason == "kernel":
-            self._choose_kernel()
         if not (reboots or need.outage == Outage.RELOAD or journal.reloads or "options" in journal.changes):
             return need
         wanted = kernel_modules.Wanted(
@@ -141,9 +141,8 @@ class Switch:
             wanted = replace(wanted, peermem=bool(journal.files[str(kernel_modules.PEERMEM_LIST)]))
         else:
             wanted = replace(wanted, options=request.options(journal.request), peermem=journal.request["peermem"])
-        seen = kernel_modules.observe(wanted)
-        # An initramfs matters only at a boot, so it can wait until the node serves again.
-        plan = kernel_modules.plan(seen if reboots else replace(seen, images=()), wanted)
+        # An initramfs matters only at a boot, so after a reload it can wait until the node serves again.
+        plan = kernel_modules.plan(replace(kernel_modules.observe(wanted), images=()), wanted)
         plan.apply()
         if plan.facts["reboot_required"]:
             self._require(Outage.REBOOT, plan.facts["reboot_reason"])
@@ -204,7 +203,7 @@ class Switch:
         self._refuse_second_reboot(need)
         with self._timing("initramfs"):
             self._choose_kernel()
-            settling.renew_initramfs(journal)
+            settling.renew_for_boot(journal)
         if "mig" in journal.changes:
             partitions.store_for_boot(journal)
         problem = kernel_modules.next_boot_problem()

@@ -81,35 +81,44 @@ class Roll:
         if survey.changes:
             self._change(survey)
         else:
-            self._leave_as_it_is("blocked" if survey.refusal else "unchanged", survey.refusal)
+            self.result.message = survey.refusal
+            self._leave_as_it_is("blocked" if survey.refusal else "unchanged")
 
     def _change(self, survey: Survey) -> None:
         found = self._approach = approach.choose(self._member, survey, self._settings)
         self.result.method = found.outage.word
         try:
-            if found.refusals or found.obstacles:
-                raise _UndrainableError(" ".join(found.blockers), found.blockers)
-            self._prepare(found.outage)
-        except _UndrainableError as error:
-            if survey.phase:
-                raise GpuNodeError(f"It is halfway through its change, and stays cordoned. {error}") from None
-            self.result.blockers, self._is_fatal = error.blockers, self._settings.undrainable_is_fatal
-            self._leave_as_it_is("blocked" if found.refusals or self._is_fatal else "skipped", str(error))
-            return
-        try:
-            self._converge("switch")
-            self._validate()
+            is_clear = self._clear(found)
+            if is_clear:
+                self._converge("switch")
+                self._validate()
         except GoneError:
             raise
         except GpuNodeError as error:
             self._go_back(str(error))
             return
-        self._return_to_service("with the change")
-        self.result.outcome = "upgraded"
-        self._record("Upgraded", self.result.change)
+        if is_clear:
+            self._return_to_service("with the change")
+            self.result.outcome = "upgraded"
+            self._record("Upgraded", self.result.change)
+        elif survey.phase:
+            raise GpuNodeError("It is halfway through its change, and stays as it is.")
+        else:
+            self._leave_as_it_is("blocked" if found.refusals or self._is_fatal else "skipped")
 
-    def _leave_as_it_is(self, outcome: str, message: str) -> None:
-        self.result.message = message
+    def _clear(self, found: Approach) -> bool:
+        """False for a node that cannot be drained."""
+        try:
+            if found.refusals or found.obstacles:
+                raise _UndrainableError(" ".join(found.blockers), found.blockers)
+            self._prepare(found.outage)
+        except _UndrainableError as error:
+            self.result.blockers, self.result.message = error.blockers, str(error)
+            self._is_fatal = self._settings.undrainable_is_fatal
+            return False
+        return True
+
+    def _leave_as_it_is(self, outcome: str) -> None:
         if self.result.interrupted:
             # Our cordon may be that of a node which failed, so only a fit one loses it.
             self._finish("open")

@@ -39,7 +39,6 @@ OPTIONS: dict[str, Any] = {
     "request": {"type": "dict", "options": request.OPTIONS, "apply_defaults": True},
     "drain": {"type": "dict", "options": _DRAIN, "apply_defaults": True},
     "rollout": {"type": "dict", "options": _ROLLOUT, "apply_defaults": True},
-    "check": {"type": "dict", "default": {}},
     "gpu_count": {"type": "int"},
     "reboot_ok": {"type": "bool", "default": False},
     "reboot_timeout": {"type": "int", "default": 1800},
@@ -82,7 +81,7 @@ class Settings:
             # The transaction, the build and the rest each have that long.
             install=3 * wanted["driver"]["timeout"] + wanted["driver"]["lock_timeout"],
             reboot=params["reboot_timeout"],
-            validation=6 * int(check.get("timeout", 120)) + 2 * int(check.get("probe_timeout", 300)),
+            validation=6 * check["timeout"] + 2 * check["probe_timeout"],
         )
 
     def drain_for(self, outage: Outage, also: tuple[str, ...] = ()) -> DrainOptions:

@@ -53,29 +53,18 @@
     - __nvidia_driver_modules.next_boot_problem | length > 0
     - not (ansible_check_mode and __nvidia_driver_packages_due)
 
-- name: Reboot a node that serves no cluster, with consent
-  ansible.builtin.reboot:
-    msg: "gpunode.stack: {{ __nvidia_driver_modules.reboot_reason }}"
-    reboot_timeout: 1800
-    test_command: "{{ __nvidia_driver_boot_is_over }}"
-  register: __nvidia_driver_reboot
-  when: __nvidia_driver_reboots
-
-- name: Publish what changed, and whether a reboot is due
+- name: Publish what changed
   ansible.builtin.set_fact:
-    nvidia_driver_reboot_required: "{{ __nvidia_driver_modules.reboot_required and __nvidia_driver_reboot is skipped }}"
+    nvidia_driver_reboot_required: false
     nvidia_driver_changed: >-
-      {{ [__nvidia_driver_source, __nvidia_driver_packages, __nvidia_driver_modules_applied, __nvidia_driver_reboot]
-         | select('changed') is any }}
+      {{ [__nvidia_driver_source, __nvidia_driver_packages, __nvidia_driver_modules_applied] | select('changed') is any }}
 
-- name: Say that a reboot is due
-  ansible.builtin.debug:
-    msg: >-
-      A reboot is due: {{ __nvidia_driver_modules.reboot_reason }}.
-      {{ 'Drain and reboot the node' if gpunode_node.joined else 'Reboot, or set nvidia_driver_reboot_ok=true' }},
-      then run again.
-      {{ 'Not yet, because ' ~ __nvidia_driver_modules.next_boot_problem if __nvidia_driver_modules.next_boot_problem else '' }}
-  when: nvidia_driver_reboot_required
+- name: See to a reboot for the driver
+  ansible.builtin.include_tasks: reboot.yml
+  vars:
+    __nvidia_driver_reboot_reason: "{{ __nvidia_driver_modules.reboot_reason }}"
+    __nvidia_driver_may_reboot: "{{ __nvidia_driver_reboots }}"
+  when: __nvidia_driver_modules.reboot_required
 
 - name: Keep the GPUs initialised
   gpunode.stack.persistence_daemon:

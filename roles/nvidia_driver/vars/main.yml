@@ -10,10 +10,8 @@ __nvidia_driver_repository:
 __nvidia_driver_packages_due: "{{ __nvidia_driver_plan.steps | default([]) | length > 0 }}"
 __nvidia_driver_modules: >-
   {{ __nvidia_driver_modules_plan if __nvidia_driver_modules_applied is skipped else __nvidia_driver_modules_applied }}
-__nvidia_driver_reboots: >-
-  {{ __nvidia_driver_modules.reboot_required and nvidia_driver_reboot_ok | bool and not gpunode_node.joined }}
-# SSH answers while the boot units still hold the runtime back.
-__nvidia_driver_boot_is_over: sh -c '! systemctl list-jobs | grep -q gpunode-'
+__nvidia_driver_has_consent: "{{ nvidia_driver_reboot_ok | bool and not gpunode_node.joined }}"
+__nvidia_driver_reboots: "{{ __nvidia_driver_modules.reboot_required and __nvidia_driver_has_consent }}"
 __nvidia_driver_request:
   managed: "{{ nvidia_driver_managed }}"
   version: "{{ nvidia_driver_version }}"

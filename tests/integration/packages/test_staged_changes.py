@@ -103,7 +103,7 @@ def test_a_kernel_is_installed_while_serving_unless_the_driver_moves_with_it(sys
 
     upgrade.step("stage", kernel=kernel)
     assert root.module_for(kernel) == root.module_for(upgrade.kernel)
-    with pytest.raises(LabError, match=r"Kernel 9.9.9-1 is not installed, and cannot be|No repository .* has .*9.9.9-1"):
+    with pytest.raises(LabError, match=r"No repository .* has .*9\.9\.9-1"):
         upgrade.step("stage", kernel="9.9.9-1")
 
 

@@ -80,3 +80,9 @@ def test_systemd_boots_list():
     entry = "        title: Debian {}\n           id: x.conf\n      version: {}\n        linux: /x/linux\n"
     printed = "\n".join([entry.format("(selected)", OLD), entry.format("(default)", NEW)])
     assert bootloader.from_bootctl(printed) == [NEW]
+
+
+def test_a_kernel_is_chosen_by_an_entry_that_a_newer_one_cannot_take_over(tmp_path):
+    write(tmp_path / "grub/grub.cfg", DEBIAN.replace("DEFAULT", "0"))
+    grub = bootloader.find_grub(tmp_path)
+    assert [grub.choice_for(release) for release in (NEW, OLD, "6.1.0-1")] == ["advanced>new", "advanced>old", None]

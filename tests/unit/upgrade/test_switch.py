@@ -1,0 +1,149 @@
+"""The order of a switch, on a model of the machine that can lose its controller before any step."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.driver.state import Module
+from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.module_utils.plan import Plan, Step
+from ansible_collections.gpunode.stack.plugins.module_utils.upgrade import holders, journal, needs, switch
+from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.journal import End, Journal
+from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.outage import Outage
+
+REQUEST = {
+    "driver": {"managed": True},
+    "always_reboot": False,
+    "stop_services": [],
+    "module_options": None,
+    "peermem": None,
+}
+SERVICES = {"nvidia-dcgm.service", "nvidia-persistenced.service"}
+
+
+class KilledError(BaseException):
+    pass
+
+
+class Machine:
+    def __init__(self, patch, directory, *, holder=False, broken=(), unbootable=(), stops_after=None):
+        self.kernel = self.default = "old"
+        self.loaded = self.installed = "580"
+        self.once, self.is_going_down, self.boots, self.running = None, False, 0, set(SERVICES)
+        self.holder, self.broken, self.unbootable, self.stops_after = holder, broken, unbootable, stops_after
+        patch(journal, "PATH", directory / "journal.json")
+        patch(switch, "_KEPT", ())
+        patch(switch, "Node", lambda *_: SimpleNamespace(installed={}))
+        self._read_through(patch)
+        self._act_through(patch)
+
+    def _read_through(self, patch):
+        patch(switch.state, "loaded", lambda: self.loaded and Module(self.loaded, "open"))
+        patch(switch.state, "loaded_modules", lambda: {"nvidia"} if self.loaded else set())
+        patch(switch.system, "identity", lambda: SimpleNamespace(boot_id=str(self.boots)))
+        patch(needs.kernels, "running", lambda: self.kernel)
+        patch(needs, "obstacles", lambda *_: [holders.Holder("python (pid 7)")] * self.holder)
+        patch(holders, "active", lambda units: [unit for unit in units if unit in self.running])
+        patch(switch.bootloader, "upcoming", lambda: [self.default])
+        patch(switch.kernel_modules, "next_boot_problem", str)
+        patch(switch.kernel_modules, "observe", lambda _: switch.kernel_modules.Observed(*[None] * 9))
+        patch(switch.kernel_modules, "plan", self._loading)
+
+    def _act_through(self, patch):
+        def setting(name, value):
+            return lambda *arguments: self.step(**{name: value(*arguments)})
+
+        patch(holders, "stop", setting("running", lambda units: self.running - set(units)))
+        patch(switch.loading, "unload_driver", setting("loaded", lambda: None))
+        patch(switch.installation, "forward", setting("installed", lambda each, *_: each.after.driver["version"]))
+        patch(switch.installation, "back", setting("installed", lambda each: each.before.driver["version"]))
+        patch(switch.boot_choice, "pin", setting("default", str))
+        patch(switch.boot_choice, "boot_once", setting("once", str))
+        patch(switch.boot_choice, "forget_once", setting("once", lambda: None))
+        patch(switch.commands, "output", setting("is_going_down", lambda argv: "reboot" in argv))
+        patch(switch.settling, "bring_back", setting("running", lambda each: self.running | set(each.stopped)))
+        for name in ("await_units", "start_daemons", "publish_devices", "reopen_gate", "renew_for_boot"):
+            patch(switch.settling, name, lambda *_: self.step())
+        patch(switch.static_plugin, "pause", lambda _: self.step())
+
+    def step(self, **changes):
+        if self.stops_after == 0:
+            self.stops_after = None
+            raise KilledError
+        self.stops_after = self.stops_after and self.stops_after - 1
+        vars(self).update(changes)
+
+    def _loading(self, _, wanted):
+        def load():
+            if self._is_broken():
+                raise GpuNodeError("Could not load nvidia")
+            self.step(loaded=self.installed)
+
+        return Plan([Step("load", load)] * (wanted.load and not self.loaded), {"reboot_required": False})
+
+    def _is_broken(self):
+        return self.installed in self.broken or self.kernel in self.broken
+
+    def boot(self):
+        self.kernel = self.once if self.once and self.once not in self.unbootable else self.default
+        self.once, self.is_going_down, self.boots, self.running = None, False, self.boots + 1, set(SERVICES)
+        self.loaded = None if self._is_broken() else self.installed
+
+    def converge(self, allowed):
+        for _ in range(5):
+            try:
+                progress = switch.Switch(journal.read(), allowed, patience=0).run()
+            except KilledError:
+                continue
+            if not progress.rebooting:
+                return progress
+            assert self.is_going_down
+            self.boot()
+        raise AssertionError("it goes on for ever")
+
+    def upgrade(self, allowed, *, driver="580", kernel="old", always_reboot=False):
+        """Returns why it went back, or what it needs."""
+        ends = [End(k, {"version": d, "flavour": "open"}, None) for k, d in (("old", "580"), (kernel, driver))]
+        changes = {part: {} for part, moves in (("driver", driver != "580"), ("kernel", kernel != "old")) if moves}
+        Journal({**REQUEST, "always_reboot": always_reboot}, *ends, [], changes, reloads=driver != "580").save()
+        try:
+            return self.converge(allowed).needs
+        except GpuNodeError as error:
+            stored = journal.read()
+            stored.files[str(switch.kernel_modules.PEERMEM_LIST)] = ""
+            switch.turn_back(stored, str(error))
+            assert not self.converge(allowed).needs
+            return str(error)
+
+
+BOTH = {"driver": "595", "kernel": "new"}
+
+
+@pytest.mark.parametrize(
+    ("machine", "allowed", "wanted", "said", "end"),
+    [
+        ({}, Outage.RELOAD, {"driver": "595"}, "", ("595", "old", 0)),
+        ({}, Outage.REBOOT, {"driver": "595"}, "", ("595", "old", 0)),
+        ({}, Outage.DRAIN, {"driver": "595"}, "reload", ("580", "old", 0)),
+        ({}, Outage.REBOOT, {"driver": "595", "always_reboot": True}, "", ("595", "old", 1)),
+        ({"holder": True}, Outage.RELOAD, {"driver": "595"}, "reboot", ("580", "old", 0)),
+        ({"holder": True}, Outage.REBOOT, {"driver": "595"}, "", ("595", "old", 1)),
+        ({"broken": ["595"]}, Outage.RELOAD, {"driver": "595"}, "Could not load", ("580", "old", 0)),
+        ({"broken": ["595"]}, Outage.REBOOT, {"driver": "595", "always_reboot": True}, "Could not", ("580", "old", 1)),
+        ({}, Outage.RELOAD, {"kernel": "new"}, "reboot", ("580", "old", 0)),
+        ({}, Outage.REBOOT, BOTH, "", ("595", "new", 1)),
+        ({"broken": ["new"]}, Outage.REBOOT, BOTH, "Could not load", ("580", "old", 2)),
+        ({"unbootable": ["new"]}, Outage.REBOOT, BOTH, "came back with another", ("580", "old", 1)),
+    ],
+)
+def test_it_ends_alike_wherever_it_is_interrupted(monkeypatch, tmp_path, machine, allowed, wanted, said, end):
+    for steps in itertools.count():
+        node = Machine(monkeypatch.setattr, tmp_path, stops_after=steps, **machine)
+        outcome = node.upgrade(allowed, **wanted)
+        assert said in outcome and bool(said) == bool(outcome)
+        assert (node.loaded, node.kernel, node.boots) == end, f"interrupted after {steps} steps"
+        assert (node.installed, node.running) == (node.loaded, SERVICES)
+        assert node.default == "old", "only a validation makes a kernel the default"
+        if node.stops_after is not None:
+            break
