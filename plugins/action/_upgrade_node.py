@@ -12,6 +12,7 @@ from ansible.utils.display import Display
 from ..module_utils.errors import GpuNodeError
 from ..module_utils.plan import Plan, Step
 from ..module_utils.upgrade import request
+from ..module_utils.upgrade.replies import Survey
 from ..plugin_utils.action import PlannedAction
 from ..plugin_utils.cluster import api, nodes, preload, process, rollout  # noqa: F401
 from ..plugin_utils.cluster.ledger import Refusal
@@ -65,8 +66,8 @@ class ActionModule(PlannedAction):
         except nodes.NoClusterError as reason:
             if survey.node["joined"] or survey.changes or survey.refusal:
                 blockers = [survey.refusal or f"It cannot be drained, because {reason}."]
-                return self._planned(Result("blocked", changes=survey.changes, blockers=blockers), blockers)
-            return self._planned(Result(), [])
+                return self._planned(Result("blocked", changes=survey.changes, blockers=blockers), blockers, survey)
+            return self._planned(Result(), [], survey)
         has_slot, refused = False, []
         try:
             has_slot = self._rollout(member.api).join(member.name)["interrupted"]
@@ -78,14 +79,14 @@ class ActionModule(PlannedAction):
         result, refusals = preparation.plan(member, survey, self._settings, has_slot=has_slot)
         if refused and result.outcome != "unchanged":
             result.outcome, result.blockers, refusals = "halted", [*refused, *result.blockers], [*refused, *refusals]
-        plan = self._planned(result, refusals, survey.warnings)
+        plan = self._planned(result, refusals, survey)
         if result.outcome == "planned" and not self._task.check_mode:
             refusal_now = preparation.stage(self._host, survey, self._say)
             if refusal_now:
                 raise GpuNodeError(refusal_now)
         return plan
 
-    def _planned(self, result: Result, refusals: list[str], warnings: list[str] | None = None) -> Plan:
+    def _planned(self, result: Result, refusals: list[str], survey: Survey) -> Plan:
         self._say("\n    ".join(result.plan_lines()))
         result.message = " ".join(refusals) or result.message
         # Even a node that cannot go on may hold a cordon and a slot of ours.
@@ -93,8 +94,10 @@ class ActionModule(PlannedAction):
         if self._task.check_mode and result.blockers and result.outcome == "planned":
             result.outcome = "blocked"
         is_good = result.outcome in GOOD or is_due or self._task.check_mode
-        facts = {"result": asdict(result), "is_due": is_due, "is_good": bool(is_good), "check": {}}
-        return Plan(_done(result.change if is_due else ""), facts, warnings or [])
+        facts = {"result": asdict(result), "is_due": is_due, "is_good": bool(is_good)}
+        return Plan(
+            _done(result.change if is_due else ""), {**facts, "check": {"versions": survey.versions}}, survey.warnings
+        )
 
     def _roll(self) -> Plan:
         if self._task.check_mode:

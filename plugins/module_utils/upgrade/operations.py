@@ -7,10 +7,11 @@ import os
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..checks import installed
 from ..errors import GpuNodeError
 from ..host import boot_choice, maintenance, waiting
 from ..packages import store
@@ -29,7 +30,8 @@ _LOCK = Path("/run/gpunode-upgrade.lock")
 def plan(params: Params, stack: ExitStack) -> dict[str, Any]:
     if _LOCK.exists():
         _take_turn(params, stack)
-    return {"survey": asdict(survey.look(params["request"], params["gpu_count"], stack).survey)}
+    found = survey.look(params["request"], params["gpu_count"], stack).survey
+    return {"survey": asdict(replace(found, versions=installed.versions(found.node["runtime"] or "containerd")))}
 
 
 def stage(params: Params, stack: ExitStack) -> dict[str, Any]:
@@ -86,8 +88,8 @@ def _keep(journal: Journal, stack: ExitStack) -> None:
     journal.save()
     node = Node(journal.request["driver"], stack)
     # An archive drops a package once it has a newer one, so those that are installed may be the last copies.
-    installed = [Build(name, package.version) for name, package in node.installed.items() if package.held]
-    store.keep_only([*installed, *store.incoming(journal.packages + store.undoing(journal.packages))], node.database)
+    held = [Build(name, package.version) for name, package in node.installed.items() if package.held]
+    store.keep_only([*held, *store.incoming(journal.packages + store.undoing(journal.packages))], node.database)
 
 
 def _is_for(journal: Journal, params: Params) -> bool:

@@ -19,6 +19,7 @@ class Survey:
     cause: str = ""  # of its going back
     is_other: bool = False  # that change was for another request
     has_leftovers: bool = False  # a pause or a lock of an earlier run
+    versions: dict[str, str] = field(default_factory=dict)
     refusal: str = ""
     warnings: list[str] = field(default_factory=list)
 

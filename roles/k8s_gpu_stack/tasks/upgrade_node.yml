@@ -2,7 +2,7 @@
 - name: Take the next step
   ansible.builtin.import_tasks: upgrade_step.yml
 
-- name: Publish what became of the node
+- name: Publish what became of the node # noqa: var-naming[no-role-prefix] (the playbook's own fact)
   ansible.builtin.set_fact:
     gpunode_upgrade_result: "{{ __k8s_gpu_stack_step.result }}"
     k8s_gpu_stack_findings: "{{ __k8s_gpu_stack_step.check.findings | default(omit) }}"
