@@ -1,0 +1,3 @@
+---
+- name: Run gpunode.stack.upgrade
+  ansible.builtin.import_playbook: gpunode.stack.upgrade

@@ -1,0 +1,3 @@
+---
+- name: Run gpunode.stack.validate
+  ansible.builtin.import_playbook: gpunode.stack.validate
