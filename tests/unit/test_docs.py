@@ -3,6 +3,7 @@
 import importlib
 import re
 import textwrap
+from functools import cache
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.support.ansible_runs import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("roles/*/README.md"))]
 FILES = sorted(ROOT.glob("examples/**/*.y*ml"))
 MODULES = sorted(path.stem for path in ROOT.glob("plugins/modules/[a-z]*.py"))
+METRICS = "plugins/module_utils/agent/metrics.py"
 
 
 def short(path):
@@ -55,3 +57,37 @@ def test_a_modules_examples_are_valid(name):
 def test_a_wrong_example_would_be_caught(text, fault):
     (found,) = examples.faults(examples.load(text))
     assert fault in found
+
+
+@cache
+def source():
+    paths = (*ROOT.glob("plugins/**/*.py"), *ROOT.glob("roles/**/*.yml"), *ROOT.glob("playbooks/*.yml"))
+    return "\n".join(path.read_text() for path in paths)
+
+
+def is_real(word):
+    """A variable or its beginning, a fact, one of the report's artifacts, or a metric."""
+    metric = f'"{word.removeprefix("gpunode_")}"'
+    found = re.search(rf"{word.removesuffix('NAME')}{'' if word.endswith(('_', '_NAME')) else '(?![a-z_])'}", source())
+    return found or word.startswith("gpunode_result_") or metric in (ROOT / METRICS).read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=short)
+def test_a_page_names_only_variables_modules_and_files_that_exist(page):
+    # The variables of NVIDIA's role have the prefix of ours. They are the first column of a table there.
+    text = re.sub(r"(?m)^\| [^|]+", "", page.read_text()) if page.name == "gpu-operator.md" else page.read_text()
+    assert {word for word in set(examples.VARIABLE.findall(text)) if not is_real(word)} == set()
+
+    things = {path.stem for kind in ("playbooks", "roles", "plugins/modules") for path in (ROOT / kind).iterdir()}
+    assert set(re.findall(r"gpunode\.stack\.([a-z]\w*)", text)) - things == set()
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", text)
+    targets = [(page.parent / path if path else page, anchor) for path, anchor in links]
+    assert [(path.name, anchor) for path, anchor in targets if not leads_somewhere(path, anchor)] == []
+
+
+def leads_somewhere(path, anchor):
+    if not anchor or not path.exists():
+        return path.exists()
+    headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
