@@ -78,6 +78,7 @@ def test_no_host_can_be_reached(hosts):
     assert (run.code, states(hosts)) == (4, {"away": "unreachable"})
 
 
+@pytest.mark.exhaustive
 def test_a_run_that_loses_every_host_does_not_leave_an_older_report(hosts):
     hosts.answering("gpu1")
     validate(hosts).succeeded()
@@ -95,13 +96,12 @@ def test_a_filter_changes_neither_the_counts_nor_the_exit_status(hosts):
     assert (run.code, states(hosts), report(hosts)["counts"]["unfit"]) == (2, {"good": "fit"}, 1)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("variable", "value", "error"),
     [
         ("gpunode_report_filter", "state=='fit'", "gives something other than a list of nodes"),
-        pytest.param(
-            "gpunode_report_dir", "/dev/null/reports", "Cannot write the report", marks=pytest.mark.exhaustive
-        ),
+        ("gpunode_report_dir", "/dev/null/reports", "Cannot write the report"),
     ],
 )
 def test_bad_settings_are_refused_before_any_work(hosts, variable, value, error):
