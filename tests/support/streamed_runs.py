@@ -3,14 +3,18 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 import threading
+import time
 from pathlib import Path
 
 from tests.support.ansible_runs import Run, environment
 
 _TIMEOUT = 1500
+_PROGRESS = re.compile(r"(gpu|worker-)\d: ")
 
 
 def streamed(name, inventory, *arguments, on=None, kill_at=None, **variables):
@@ -30,6 +34,8 @@ def streamed(name, inventory, *arguments, on=None, kill_at=None, **variables):
         try:
             for line in process.stdout:
                 lines.append(line)
+                if _PROGRESS.match(line):
+                    print(time.strftime("%T"), line, end="", file=sys.stderr)
                 for text in [text for text in hooks if text in line]:
                     hooks.pop(text)()
                 if kill_at and kill_at in line:

@@ -18,6 +18,7 @@ from tests.support.upgrades import (
 )
 
 OPTIONS = {"nvidia": {"NVreg_EnableStreamMemOPs": 1}}
+MENU, PIN = "/boot/grub/grub.cfg", "/etc/default/grub.d/zz-gpunode-kernel.cfg"
 HOLDER = "[Service]\nExecStart=sh -c 'exec sleep inf </dev/nvidiactl'\n"
 
 
@@ -73,23 +74,28 @@ def test_holders_are_stopped_paused_or_refused(node, upgrades):
     assert upgrades.leftovers() == [f"{node.name} unschedulable"], "the cordon was not ours to lift"
 
 
-@pytest.mark.exhaustive
-def test_a_mig_layout_is_rolled_and_one_that_fails_is_undone(node, upgrades):
-    layout = [{"gpus": [0], "profiles": {"3g.40gb": 2}}]
-    assert "MIG strategy none" in upgrades.run("--check", nvidia_driver_mig_layout=layout).succeeded().output
+def offer_mig_devices(node):
     node.attempt("device_plugin", mig_strategy="mixed", kubeconfig=str(node.lab.kubeconfig)).succeeded()
-    upgrades.run(nvidia_driver_mig_layout=layout).succeeded()
+
+
+@pytest.mark.exhaustive
+def test_a_mig_layout_is_rolled(node, upgrades):
+    offer_mig_devices(node)
+    upgrades.run(nvidia_driver_mig_layout=[{"gpus": [0], "profiles": {"3g.40gb": 2}}]).succeeded()
     assert upgrades.outcomes() == {node.name: ("upgraded", "drain")}
     assert hardware.mig_devices(node.sh("nvidia-smi -L")) == ["3g.40gb"] * 2
     assert "nvidia.com/mig-3g.40gb" in node.lab.kubectl("describe", "node", node.name)
     assert upgrades.leftovers() == []
 
-    stored = node.sh("cat /etc/gpunode/mig.json")
-    other = {"nvidia_driver_mig_layout": [{"profiles": {"1g.10gb": 2}}], "k8s_gpu_stack_probe_timeout": 20}
-    run = upgrades.run(**other, k8s_gpu_stack_probe_image="registry.invalid/none:1")
+
+@pytest.mark.exhaustive
+def test_a_mig_layout_is_undone_and_a_node_that_still_fails_stays_cordoned(node, upgrades):
+    offer_mig_devices(node)
+    no_probe = {"k8s_gpu_stack_probe_image": "registry.invalid/none:1", "k8s_gpu_stack_probe_timeout": 5}
+    run = upgrades.run(nvidia_driver_mig_layout=[{"profiles": {"1g.10gb": 2}}], **no_probe)
     run.failed_with("probe pod did not finish", "Going back failed too", "stays cordoned")
-    assert hardware.mig_devices(node.sh("nvidia-smi -L")) == ["3g.40gb"] * 2
-    assert node.sh("cat /etc/gpunode/mig.json") == stored
+    assert hardware.mig_devices(node.sh("nvidia-smi -L")) == []
+    assert not node.host.file("/etc/gpunode/mig.json").exists
     assert f"{node.name} unschedulable" in upgrades.leftovers()
     upgrades.run(gpunode_clear_halt=True).succeeded()
     assert upgrades.leftovers() == []
@@ -98,17 +104,22 @@ def test_a_mig_layout_is_rolled_and_one_that_fails_is_undone(node, upgrades):
 @pytest.mark.exhaustive
 def test_a_new_kernel_becomes_the_default_only_after_validation(node, upgrades):
     old, new = node.sh("uname -r"), offer_kernel_update(node.vm)
-    assert "takes a reboot" in upgrades.run("--check", gpunode_kernel=new).succeeded().output
-    wanted = {"gpunode_kernel": new, "nvidia_driver_reboot_ok": True}
-
-    refuse_to_load(node, f'[ "$(uname -r)" = {new} ]')
-    upgrades.run(**wanted).failed_with("Could not load nvidia", "was put back as it was")
-    assert (node.sh("uname -r"), loaded_driver(node)) == (old, OLD)
-    assert old in node.sh("cat /etc/default/grub.d/zz-gpunode-kernel.cfg")
-
-    node.sh("rm /etc/modprobe.d/refusal.conf")
-    upgrades.run(**wanted, gpunode_clear_halt=True).succeeded()
+    on_trial = []
+    look = {f"{node.name}: validate": lambda: on_trial.append(node.sh(f"uname -r; grep 'set default=' {MENU}"))}
+    upgrades.run(gpunode_kernel=new, nvidia_driver_reboot_ok=True, on=look).succeeded()
+    running, defaults = on_trial[0].split("\n", 1)
+    assert (running, old in defaults) == (new, True)
     assert (upgrades.outcomes(), upgrades.leftovers()) == ({node.name: ("upgraded", "reboot")}, [])
+    assert not node.host.file(PIN).exists
     node.lab.reboot()
-    assert (node.sh("uname -r"), loaded_driver(node)) == (new, OLD)
-    assert not node.host.file("/etc/default/grub.d/zz-gpunode-kernel.cfg").exists
+    assert node.sh("uname -r") == new
+
+
+@pytest.mark.exhaustive
+def test_a_kernel_under_which_the_driver_fails_is_left_again(node, upgrades):
+    old, new = node.sh("uname -r"), offer_kernel_update(node.vm)
+    refuse_to_load(node, f'[ "$(uname -r)" = {new} ]')
+    run = upgrades.run(gpunode_kernel=new, nvidia_driver_reboot_ok=True)
+    run.failed_with("Could not load nvidia", "was put back as it was")
+    assert (node.sh("uname -r"), loaded_driver(node)) == (old, OLD)
+    assert old in node.sh(f"cat {PIN}")

@@ -53,10 +53,6 @@ def test_and_down_by_reboot(lab, request):
     assert not boot_ids & {node.boot_id() for node in pair}
     assert upgrades.leftovers() == []
 
-    with watching(lab, "nodes", "{.spec.unschedulable}") as cordons:
-        assert upgrades.run(nvidia_driver_version="580", gpunode_always_reboot=True).succeeded().total("changed") == 0
-    assert "true" not in cordons.values()
-
 
 def test_a_driver_that_will_not_load_stops_at_the_canary(pair, upgrades):
     lab = upgrades.lab

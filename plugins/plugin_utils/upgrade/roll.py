@@ -220,7 +220,7 @@ class Roll:
             raise GpuNodeError(f"The node serves {how}, but its next boot is not seen to: {error}") from None
 
     def _uncordon(self) -> None:
-        self._enter("uncordon", _PAUSE_SECONDS)
+        self._enter("" if self._down_since is None else "uncordon", _PAUSE_SECONDS)
         cordons.uncordon(self._member, BY)
         self._stop_clock()
 
