@@ -18,13 +18,16 @@ from ..plugin_utils.cluster import api, nodes, preload, process, rollout  # noqa
 from ..plugin_utils.cluster.ledger import Refusal
 from ..plugin_utils.cluster.ledger_lease import LedgerLease
 from ..plugin_utils.upgrade import preparation, settings
-from ..plugin_utils.upgrade.host import DisconnectedError, Host
+from ..plugin_utils.upgrade.host import DisconnectedError, GoneError, Host, deadline
 from ..plugin_utils.upgrade.result import GOOD, Result
 from ..plugin_utils.upgrade.roll import Roll, SlotLostError
 from ..plugin_utils.upgrade.settings import Settings
 from .node_check import ActionModule as NodeCheck
 
 _API_PATIENCE = 300
+_ANSWER_SECONDS = 120
+# ssh keeps the first value that it is given, so the operator's own stand.
+_KEEPALIVE = "-o ServerAliveInterval=15 -o ServerAliveCountMax=20"
 _BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
@@ -40,6 +43,9 @@ class ActionModule(PlannedAction):
         self._name = str(self.task_vars["inventory_hostname"])
         self._controller = process.controller()
         self._host = Host(self._name, self, self._settings.reboot, self._require_controller)
+        if self._connection.transport == "ssh":
+            extra = self._connection.get_option("ssh_extra_args") or ""
+            self._connection.set_option("ssh_extra_args", f"{extra} {_KEEPALIVE}")
         phases = {"await": self._await, "prepare": self._prepare, "roll": self._roll, "finish": self._finish}
         try:
             return phases[params["phase"]]()
@@ -131,17 +137,18 @@ class ActionModule(PlannedAction):
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         given = {"request": self._params["request"], "gpu_count": self._params["gpu_count"], **arguments}
         try:
-            return self.on_node("_upgrade_node", operation=operation, **_without_none(given))
+            with deadline(self._settings.install, f"The step {operation} on {self._name}"):
+                return self.on_node("_upgrade_node", operation=operation, **_without_none(given))
         except AnsibleConnectionFailure as error:
             raise DisconnectedError(str(error)) from None
 
-    def check(self, *, probe_required: bool) -> dict[str, Any]:
+    def check(self, **overrides: object) -> dict[str, Any]:
         task = self._task.copy()
         cluster = {name: self._params[name] for name in api.OPTIONS}
         options = {**self._params["check"], **cluster, "gpu_count": self._params["gpu_count"]}
         task.action, task.args = (
             "gpunode.stack.node_check",
-            _without_none({**options, "probe_required": probe_required}),
+            _without_none({**options, **overrides}),
         )
         action = self._shared_loader_obj.action_loader.get(
             task.action,
@@ -153,7 +160,8 @@ class ActionModule(PlannedAction):
             shared_loader_obj=self._shared_loader_obj,
         )
         try:
-            result: dict[str, Any] = action.run(task_vars=self.task_vars)
+            with deadline(self._settings.validation, f"The validation of {self._name}"):
+                result: dict[str, Any] = action.run(task_vars=self.task_vars)
         except AnsibleConnectionFailure as error:
             raise DisconnectedError(str(error)) from None
         if result.get("failed"):
@@ -162,9 +170,10 @@ class ActionModule(PlannedAction):
 
     def boot_id(self) -> str | None:
         try:
-            self._connection.reset()
-            reply = self._low_level_execute_command(_BOOT_ID, sudoable=False)  # type: ignore[no-untyped-call]
-        except AnsibleConnectionFailure:
+            with deadline(_ANSWER_SECONDS, "Connecting"):
+                self._connection.reset()
+                reply = self._low_level_execute_command(_BOOT_ID, sudoable=False)  # type: ignore[no-untyped-call]
+        except (AnsibleConnectionFailure, GoneError):
             return None
         return str(reply["stdout"].split()[-1]) if reply["rc"] == 0 and reply["stdout"].strip() else None
 

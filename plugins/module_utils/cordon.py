@@ -37,6 +37,10 @@ def cordon_patch(node: Mapping[str, Any], by: str) -> dict[str, Any] | None:
     return None if is_cordoned(node) else _patch(node, by, {"unschedulable": True})
 
 
+def claim_patch(node: Mapping[str, Any], by: str) -> dict[str, Any]:
+    return _patch(node, by, {})
+
+
 def uncordon_patch(node: Mapping[str, Any], by: str) -> dict[str, Any] | None:
     """None if `by` has nothing on the Node. A cordon that is to stay only loses our claim to it."""
     if _annotations(node).get(OWNER) != by:

@@ -54,6 +54,7 @@ def test_and_down_by_reboot(lab, request):
     assert upgrades.leftovers() == []
 
 
+@pytest.mark.exhaustive
 def test_a_driver_that_will_not_load_stops_at_the_canary(pair, upgrades):
     lab = upgrades.lab
     for node in pair:

@@ -19,7 +19,7 @@ _MONITORS = ("dcgm-exporter", "nvidia-dcgm-exporter", "nvsm", "nvidia-dcgm", "dc
 class Holder:
     name: str
     pod: str = ""  # its uid
-    fleeting: bool = False  # a look at the GPUs, which ends by itself
+    fleeting: bool = False  # it should be gone after the drain, so only the switch waits for it
 
 
 def services(request: Request) -> list[str]:

@@ -65,7 +65,9 @@ def _mig_targets(journal: Journal) -> list[mig.Target]:
 def obstacles(journal: Journal, found: Need) -> list[Holder]:
     """A reboot has none."""
     if found.outage == Outage.RELOAD:
-        return holders.among(holders.users(), journal.request) + list(map(Holder, loading.module_users()))
+        # Pods use nvidia_peermem and its like, and let go with the drain. A console's nvidia_drm stays.
+        modules = [Holder(user, fleeting="nvidia_drm" not in user) for user in loading.module_users()]
+        return holders.among(holders.users(), journal.request) + modules
     if found.outage != Outage.DRAIN:
         return []
     named = {user for target in _mig_targets(journal) if target.is_due for user in target.users}

@@ -54,6 +54,7 @@ def revert(params: Params, stack: ExitStack) -> dict[str, Any]:
     journal = _claim(params, stack)
     if journal is None or not journal.is_under_way:
         return {"progress": asdict(Progress())}
+    _call_off_trial(journal)
     switch.turn_back(journal, params["cause"])
     return _switch(journal, params)
 
@@ -66,6 +67,7 @@ def finish(params: Params, stack: ExitStack) -> dict[str, Any]:
     if under_way and params["ending"] == "kept":
         _keep(under_way, stack)
     elif under_way and params["ending"] == "dropped":
+        _call_off_trial(under_way)
         prebuild.discard()
         journals.PATH.unlink()
     elif under_way:
@@ -73,6 +75,11 @@ def finish(params: Params, stack: ExitStack) -> dict[str, Any]:
         under_way.save()
     maintenance.release(params["holder"])
     return {}
+
+
+def _call_off_trial(journal: Journal) -> None:
+    if "kernel" in journal.changes:
+        boot_choice.forget_once()
 
 
 def _keep(journal: Journal, stack: ExitStack) -> None:

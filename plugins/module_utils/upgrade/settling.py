@@ -10,6 +10,7 @@ from ..host import commands, initramfs, kernels, record
 from ..runtime import static_plugin
 from .journal import Journal
 
+_GATE = "gpunode-gate.service"
 _UNFIT = Path("/run/gpunode/unfit")
 _UNITS = ("systemd-modules-load.service", mig.UNIT.name, cgroup_compat.UNIT.name, cdi.UNIT.name)
 
@@ -43,6 +44,12 @@ def publish_devices(journal: Journal) -> None:
             return
     if journal.reloads or "toolkit" in journal.changes:
         cdi.refresh()
+
+
+def stop_gate() -> None:
+    """While it waits at a boot, it keeps loading the driver. What it holds back stays so until `reopen_gate`."""
+    if _UNFIT.exists() and boot_unit.is_starting(_GATE):
+        commands.run(["systemctl", "stop", _GATE], timeout=120)
 
 
 def reopen_gate() -> None:

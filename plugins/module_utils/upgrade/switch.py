@@ -110,6 +110,7 @@ class Switch:
         is_loaded = "nvidia" in state.loaded_modules()
         journal.unloaded = journal.unloaded or (loading.unloading_order("nvidia") if reloads and is_loaded else [])
         journal.save()
+        settling.stop_gate()
         holders.stop(running)
         try:
             if reloads and is_loaded:

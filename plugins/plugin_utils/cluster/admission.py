@@ -26,7 +26,8 @@ class Admission:
         """Also frees the slots of dead runs whose nodes are fit."""
         # A census can show a node that got its slot after the ledger was read, and whose release makes room.
         self._most_slots = max(self._most_slots, len(ledger.slots))
-        if (plain := ledger.obstacle(me, self._name, target, None)) or self._name in ledger.slots:
+        own = ledger.slots.get(self._name)
+        if (plain := ledger.obstacle(me, self._name, target, None)) or (own and own.holder == me):
             return plain
         now, age = self._api.now(), time.monotonic() - self._taken
         abandoned = ledger.abandoned(now)
@@ -40,5 +41,7 @@ class Admission:
             self._taken, self._releases, self._abandoned = time.monotonic(), ledger.releases, abandoned
         self._most_slots, ledger.size = len(ledger.slots), self._census.size
         ledger.reap(self._census, now)
+        if own:  # it says from whom the node is taken over
+            ledger.slots[self._name] = own
         self._refusal = ledger.obstacle(me, self._name, target, self._census)
         return self._refusal

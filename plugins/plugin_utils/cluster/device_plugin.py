@@ -114,6 +114,10 @@ def refuse_foreign(member: Member) -> None:
         )
 
 
+class StillThereError(GpuNodeError):
+    """The label is set, but the plugin's pod has not gone."""
+
+
 def paused_by(node: Object) -> str | None:
     return plugin_label.holder(plugin_label.value(node))
 
@@ -162,7 +166,7 @@ def has_mirror_pod(member: Member) -> bool:
 def await_exit(member: Member, timeout: float = 180) -> None:
     left = waiting.poll(lambda: daemon_set_pods(member), lambda found: not found, timeout=timeout)
     if left:
-        raise GpuNodeError(
+        raise StillThereError(
             f"The device plugin still holds the GPUs {timeout:g} s after it was taken off Node {member.name}: "
             f"{pods.condition(left[0])}. See `journalctl -u kubelet` on the node, then run again."
         )

@@ -200,10 +200,10 @@ class Ledger:
         trying = [name for name in counted if self.slots[name].target == target]
         if 0 < self._canaries_due(me, target) <= len(trying):
             return f"the canary goes first ({self._describe(trying)})"
-        if slot:
+        if slot and (census is None or node in census.down):
             return ""
         allowed = self._allowed(census.size if census else self.size)
-        down = set(self.slots) | census.down if census else set()
+        down = set(counted) | census.down if census else set()
         if len(live) >= allowed:
             return f"the budget of {allowed} is in use ({self._describe(live)})"
         if len(down) >= allowed and node not in down:

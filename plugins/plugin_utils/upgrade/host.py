@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,12 +23,36 @@ class GoneError(GpuNodeError):
     """It did not answer again in time."""
 
 
+class _OverdueError(BaseException):
+    """Ansible's own handlers would swallow an Exception."""
+
+
+@contextmanager
+def deadline(seconds: float, what: str) -> Iterator[None]:
+    """A machine that has crashed closes no connection, so a call to it would never return."""
+
+    def ring(*_: object) -> None:
+        raise _OverdueError
+
+    before = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except _OverdueError:
+        raise GoneError(
+            f"{what} did not end in {seconds:g} s, so the node may have crashed. Look at its console, then run again."
+        ) from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
 class Link(Protocol):
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        """Raises DisconnectedError."""
+        """Raises DisconnectedError, or GoneError at its deadline."""
 
-    def check(self, *, probe_required: bool) -> dict[str, Any]:
-        """What node_check returns. Raises DisconnectedError."""
+    def check(self, **options: object) -> dict[str, Any]:
+        """What node_check returns. Raises as `call` does."""
 
     def boot_id(self) -> str | None:
         """Over a new connection. None if there is no answer."""
@@ -49,8 +75,8 @@ class Host:
     def finish(self, **arguments: Any) -> None:
         self._persist(lambda: self.link.call("finish", **arguments))
 
-    def check(self, *, probe_required: bool) -> Mapping[str, Any]:
-        return self._persist(lambda: self.link.check(probe_required=probe_required))
+    def check(self, **options: object) -> Mapping[str, Any]:
+        return self._persist(lambda: self.link.check(**options))
 
     def await_answer(self, *, after_boot: str = "") -> None:
         def look() -> bool:

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...module_utils.errors import GpuNodeError
+from ...module_utils.host import waiting
 from ...module_utils.upgrade.outage import Outage
 from ...module_utils.upgrade.replies import Survey
 from ..cluster import cordons, device_plugin, drain, events
 from ..cluster.ledger import Refusal
 from ..cluster.nodes import Member
 from ..cluster.rollout import Rollout
-from . import approach, labels, preparation
+from . import approach, fitness, labels, preparation
 from .approach import CONSENT, Approach
 from .host import GoneError, Host
 from .result import Result
 from .settings import BY, Settings
 
+_GATE = "gate"
 _HOLDERS_SECONDS = 120
+_PLUGIN_SECONDS = 30
+_RECHECK_SECONDS = 300
 _PAUSE_SECONDS = 300
 _FOR_THE_BUDGET = {"upgraded": "done", "unchanged": "unchanged", "skipped": "skipped", "blocked": "skipped"}
 
@@ -45,7 +49,7 @@ class Roll:
         self._prepared = Outage.NONE  # what the node is drained and paused for
         self._approach = Approach(Outage.NONE)
         self._down_since: float | None = None
-        self._is_fatal = False
+        self._is_fatal = self._was_drained = False
 
     def run(self) -> Result:
         result, name = self.result, self._member.name
@@ -70,12 +74,13 @@ class Roll:
         self._member.node.update(self._member.api.request("GET", self._member.path))
         self.result.interrupted = had_slot or preparation.is_interrupted(self._member, survey)
         self._down_since = time.monotonic() if cordons.holder(self._member.node) == BY else None
+        self._was_drained = bool(survey.phase) and self._down_since is not None
         self.result.changes = survey.changes
         if survey.phase == "reverting" or survey.is_other:
             self._go_back(survey.cause or "An earlier run was interrupted on its way to another target.")
-            if not survey.is_other or self.result.outcome == "failed":
+            if not (survey.is_other or self._settings.tries_again) or self.result.outcome == "failed":
                 return
-            self.result.message = ""
+            self.result.message, self._was_drained = "", False
             survey = self._host.survey("stage")
             self.result.changes = survey.changes
         if survey.changes:
@@ -87,6 +92,9 @@ class Roll:
     def _change(self, survey: Survey) -> None:
         found = self._approach = approach.choose(self._member, survey, self._settings)
         self.result.method = found.outage.word
+        if not (self.result.interrupted or found.refusals or found.obstacles):
+            self._look("check", probe=False, timeout=_PLUGIN_SECONDS)
+            found.obstacles += fitness.incurable(self.check, survey.changes, found.outage)
         try:
             is_clear = self._clear(found)
             if is_clear:
@@ -153,6 +161,7 @@ class Roll:
         self.result.message += f"\n{why}\nNode {self._member.name} stays cordoned until a run finds it fit."
         self._enter("cordon", _PAUSE_SECONDS)
         cordons.cordon(self._member, BY)
+        cordons.take_over(self._member, BY, _GATE)
         self._finish(ending)
 
     def _prepare(self, outage: Outage) -> None:
@@ -169,9 +178,12 @@ class Roll:
                 message = approach.in_our_terms(str(error)).removesuffix(" It stays cordoned.")
                 raise _UndrainableError(message, blockers) from None
         with self._phase("pause", _PAUSE_SECONDS):
+            cordons.take_over(self._member, BY, _GATE)
             labels.pause(self._member, self._settings.pause_labels or {})
-            device_plugin.pause(self._member, BY)
-        self._prepared = outage
+            # Only a kubelet confirms a pod's end, and it may be down. The node itself sees who holds its GPUs.
+            with suppress(device_plugin.StillThereError):
+                device_plugin.pause(self._member, BY, _PLUGIN_SECONDS)
+        self._prepared, self._was_drained = outage, True
 
     def _converge(self, operation: str, **arguments: str) -> None:
         """The node says what more it needs, and refuses to be rebooted twice for one reason."""
@@ -205,12 +217,20 @@ class Roll:
         with self._phase("validate", self._settings.validation):
             labels.resume(self._member)
             device_plugin.resume(self._member, BY)
-            # Only a node that we drained is sure to have a GPU free for the probe.
-            was_drained = self._down_since is not None and bool(self.result.changes)
             self._prepared = Outage.NONE
-            self.check = self._host.check(probe_required=was_drained)
+            # Only a node that was drained is sure to have a GPU free for the probe.
+            self._look("validate", probe_required=self._was_drained)
         if not self.check["fit"]:
             raise GpuNodeError(f"Node {self._member.name} is {self.check['summary']}")
+
+    def _look(self, phase: str, **options: object) -> None:
+        """An API server that is away, or a runtime that is still starting, is no verdict on the node."""
+
+        def look() -> Mapping[str, Any]:
+            self._enter(phase, self._settings.validation)
+            return self._host.check(**options)
+
+        self.check = waiting.poll(look, fitness.is_conclusive, timeout=_RECHECK_SECONDS, interval=3)
 
     def _return_to_service(self, how: str) -> None:
         self._uncordon()

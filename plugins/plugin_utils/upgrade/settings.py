@@ -56,6 +56,7 @@ class Settings:
     may_reboot: bool = False
     rollback: bool = True
     undrainable_is_fatal: bool = False
+    tries_again: bool = False  # the operator has cleared the halt that a failure made
     mig_layout: list[dict[str, Any]] | None = None
     # Deadlines, in seconds.
     install: int = 1800
@@ -77,6 +78,7 @@ class Settings:
             may_reboot=params["reboot_ok"] or wanted["always_reboot"],
             rollback=wanted["rollback"],
             undrainable_is_fatal=params["undrainable"] == "fatal",
+            tries_again=params["rollout"]["clear_halt"],
             mig_layout=wanted["mig_layout"],
             # The transaction, the build and the rest each have that long.
             install=3 * wanted["driver"]["timeout"] + wanted["driver"]["lock_timeout"],

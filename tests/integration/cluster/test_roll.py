@@ -4,9 +4,10 @@ from dataclasses import asdict, replace
 
 import pytest
 
+from ansible_collections.gpunode.stack.plugins.module_utils.checks.findings import Finding
 from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.replies import Progress, Survey
-from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import drain, nodes, rollout
+from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster import cordons, device_plugin, drain, nodes, rollout
 from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.host import DisconnectedError, Host
 from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.roll import Roll, SlotLostError
 from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade.settings import Settings
@@ -15,6 +16,9 @@ from tests.support.control_plane import GPU
 RELOAD = Survey({}, {"driver": {"from": "580", "to": "595"}}, "reload", "driver")
 SETTINGS = Settings(drain.Options(owner="upgrade", pods="gpu", timeout=20, uncordon_on_failure=False), "kube-system")
 HELD = Progress(needs="reboot", why="the GPUs are held by late (pid 7)")
+UNFIT = [Finding("fail", "", "no GPU", "", "plugin.registered")]
+STARTING = [Finding("fail", "", "containerd does not answer", "", "runtime.live")]
+MISMATCH = [Finding("fail", "", "library and module versions differ", "", "driver.versions")]
 BROKEN = GpuNodeError("Could not load nvidia")
 
 
@@ -37,8 +41,9 @@ class Script:
         reply = self._next(f"{operation} {ending}".strip(), self._survey if operation == "stage" else Progress())
         return {"survey": asdict(reply), "progress": asdict(reply)}
 
-    def check(self, *, probe_required):
-        return {"fit": self._next("probe" if probe_required else "check", True), "summary": "not fit: no GPU"}
+    def check(self, *, probe=True, probe_required=False, **_):
+        failures = self._next("probe" if probe_required else "check" if probe else "preflight", [])
+        return {"fit": not failures, "summary": "not fit: no GPU", "findings": list(map(asdict, failures))}
 
     def boot_id(self):
         return "new" if self.answers else None
@@ -68,7 +73,7 @@ def roll(plane, api):
 def test_a_reload_takes_gpu_pods_only_and_is_validated_under_the_cordon(roll, plane):
     result, script = roll()
     assert (result.outcome, result.method, result.pods) == ("upgraded", "reload", ["default/training"])
-    assert script.calls[1:] == [("switch", True, ["web"]), ("probe", True, ["web"]), ("finish kept", False, ["web"])]
+    assert script.calls[2:] == [("switch", True, ["web"]), ("probe", True, ["web"]), ("finish kept", False, ["web"])]
 
 
 def test_a_holder_that_turns_up_late_costs_a_full_drain_before_the_reboot(roll):
@@ -82,18 +87,20 @@ def test_a_holder_that_turns_up_late_costs_a_full_drain_before_the_reboot(roll):
     [
         ({"switch": [HELD]}, {}, "rolled_back", "switch, revert, probe, finish kept", "nvidia_driver_reboot_ok"),
         ({"switch": [BROKEN]}, {}, "rolled_back", "switch, revert, probe, finish kept", "Could not load"),
-        ({"probe": [False]}, {}, "rolled_back", "switch, probe, revert, probe, finish kept", "no GPU"),
-        ({"probe": [False, False]}, {}, "failed", "switch, probe, revert, probe, finish dropped", "failed too"),
+        ({"probe": [UNFIT]}, {}, "rolled_back", "switch, probe, revert, probe, finish kept", "no GPU"),
+        ({"probe": [UNFIT, UNFIT]}, {}, "failed", "switch, probe, revert, probe, finish dropped", "failed too"),
         ({"switch": [BROKEN], "revert": [BROKEN]}, {}, "failed", "switch, revert, finish open", "failed too"),
         ({"switch": [BROKEN]}, {"rollback": False}, "failed", "switch, finish dropped", "gpunode_rollback"),
         ({"switch": [DisconnectedError()]}, {}, "upgraded", "switch, switch, probe, finish kept", ""),
+        ({"probe": [STARTING]}, {}, "upgraded", "switch, probe, probe, finish kept", ""),
+        ({"preflight": [MISMATCH]}, {}, "upgraded", "switch, probe, finish kept", ""),
         ({"finish kept": [BROKEN]}, {}, "failed", "switch, probe, finish kept", "serves with the change"),
         ({"switch": [Progress(rebooting="old")]}, {"answers": False}, "failed", "switch", "did not come back"),
     ],
 )
 def test_only_a_node_that_was_seen_fit_is_uncordoned(roll, plane, replies, settings, outcome, operations, cause):
     result, script = roll(replies=replies, **settings)
-    assert (result.outcome, ", ".join(script.operations[1:])) == (outcome, operations)
+    assert (result.outcome, ", ".join(script.operations[2:])) == (outcome, operations)
     assert cause in result.message
     assert bool(plane.cordoned()) != operations.endswith("kept")
     assert list(roll.budget.finish()["failures"]) == ([] if outcome == "upgraded" else ["n"])
@@ -106,7 +113,7 @@ def test_a_budget_that_never_yields_leaves_the_node_untouched_and_uncordoned(rol
     result, script = roll(drain=replace(SETTINGS.drain, timeout=2), undrainable_is_fatal=fatal)
     assert (result.outcome, script.operations, plane.cordoned()) == (
         "blocked" if fatal else "skipped",
-        ["stage"],
+        ["stage", "preflight"],
         set(),
     )
     assert "default/guarded" in result.blockers[0]
@@ -144,3 +151,34 @@ def test_a_run_that_has_lost_its_slot_touches_nothing_more(roll, plane):
     with pytest.raises(SlotLostError):
         roll(replies={"switch": [lose]})
     assert plane.cordoned() == {"n"}
+
+
+def test_a_node_that_is_unfit_for_another_reason_is_skipped_before_the_cordon(roll, plane):
+    result, _ = roll(replies={"preflight": [UNFIT]})
+    assert (result.outcome, "Cordoned" in plane.events("n"), roll.budget.finish()["failures"]) == ("skipped", False, {})
+
+
+def test_a_plugin_pod_that_no_kubelet_ends_does_not_stop_the_switch(roll, monkeypatch, plane):
+    plane.patch_node("n", metadata={"labels": {"gpunode.stack/device-plugin": "default"}})
+    monkeypatch.setattr(device_plugin, "daemon_set_pods", lambda _: [plane.pods()["web"]])
+    monkeypatch.setattr(f"{Roll.__module__}._PLUGIN_SECONDS", 0)
+    assert roll()[0].outcome == "upgraded"
+
+
+def test_the_gates_cordon_is_taken_over_so_that_it_outlasts_the_gate(roll, plane, api):
+    cordons.cordon(nodes.named(api, "n"), "gate")
+    roll(replies={"switch": [BROKEN]}, rollback=False)
+    assert cordons.holder(plane.node("n")) == "upgrade"
+
+
+def test_a_rerun_that_cannot_drain_asks_for_no_free_gpu(roll, plane, api):
+    cordons.cordon(nodes.named(api, "n"), "upgrade")
+    plane.add_pod("bare", "n", container=GPU, owner=None)
+    result, script = roll()
+    assert (result.outcome, script.operations[-1], plane.cordoned()) == ("skipped", "check", set())
+
+
+@pytest.mark.parametrize(("tries_again", "outcome"), [(False, "rolled_back"), (True, "upgraded")])
+def test_an_interrupted_rollback_is_a_failure_unless_the_halt_was_cleared(roll, tries_again, outcome):
+    result, _ = roll(replies={"stage": [replace(RELOAD, phase="reverting", cause="why")]}, tries_again=tries_again)
+    assert result.outcome == outcome

@@ -249,3 +249,13 @@ def test_500_slots_or_1000_failures_fit_into_a_lease():
     for name in names:
         ledger.release(me, name, "failed", "x" * 5000)
     assert len(json.dumps(asdict(ledger))) < 256 * 1024
+
+
+def test_a_dead_runs_node_that_still_serves_needs_room_in_the_budget():
+    ledger = Ledger()
+    dead, me = joined(ledger, 1), joined(ledger, 2)
+    ledger.grant(dead, "a", "a", "580")
+    del ledger.controllers[dead]
+    assert "the budget of 1 is in use" in ledger.obstacle(me, "a", "580", Census(9, frozenset("b")))
+    assert not ledger.obstacle(me, "a", "580", Census(9, frozenset("ab")))
+    assert not ledger.obstacle(me, "a", "580", Census(9, frozenset()))

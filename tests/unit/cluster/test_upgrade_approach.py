@@ -1,8 +1,13 @@
+import time
+from contextlib import suppress
+from dataclasses import asdict
+
 import pytest
 
+from ansible_collections.gpunode.stack.plugins.module_utils.checks import findings
 from ansible_collections.gpunode.stack.plugins.module_utils.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.manifests import PLUGIN_LABEL
-from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade import approach, labels
+from ansible_collections.gpunode.stack.plugins.plugin_utils.upgrade import approach, fitness, host, labels
 
 
 def affinity(*terms):
@@ -42,3 +47,18 @@ def test_how_many_profiles_the_running_plugin_can_offer(strategy, most):
     for count in range(3):
         layout = [{"profiles": dict.fromkeys(["1g.10gb", "3g.40gb"][:count], 1)}]
         assert bool(approach.mig_strategy_fault([pod], layout)) == (count > most)
+
+
+def test_a_call_that_never_returns_ends_at_its_deadline():
+    with pytest.raises(host.GoneError, match="may have crashed"), host.deadline(0.01, "It"), suppress(Exception):
+        time.sleep(30)
+
+
+def test_a_check_that_could_not_run_is_no_verdict():
+    def away(_):
+        raise GpuNodeError("The API server does not answer")
+
+    unanswered = findings.run([findings.Check("cluster.ready", away)], None)
+    broken = findings.Finding("fail", "", "the Node is not Ready", "", "cluster.ready")
+    verdicts = [fitness.is_conclusive({"findings": list(map(asdict, each))}) for each in (unanswered, [broken], [])]
+    assert verdicts == [False, True, True]

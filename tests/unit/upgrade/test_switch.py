@@ -63,7 +63,7 @@ class Machine:
         patch(switch.boot_choice, "forget_once", setting("once", lambda: None))
         patch(switch.commands, "output", setting("is_going_down", lambda argv: "reboot" in argv))
         patch(switch.settling, "bring_back", setting("running", lambda each: self.running | set(each.stopped)))
-        for name in ("await_units", "start_daemons", "publish_devices", "reopen_gate", "renew_for_boot"):
+        for name in ("await_units", "start_daemons", "publish_devices", "stop_gate", "reopen_gate", "renew_for_boot"):
             patch(switch.settling, name, lambda *_: self.step())
         patch(switch.static_plugin, "pause", lambda _: self.step())
 
