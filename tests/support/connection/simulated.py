@@ -41,7 +41,8 @@ class Connection(ConnectionBase):
             file.write(json.dumps(host.state))
             file.truncate()
             file.flush()
-            _hang(path.with_suffix(f".{step}"))
+            if step != "node_check" or host.state["switches"]:  # and not the look before the drain
+                _hang(path.with_suffix(f".{step}"))
         return 0, json.dumps({"changed": False, **reply}).encode(), b""
 
     def _connect(self):
