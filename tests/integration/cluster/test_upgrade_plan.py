@@ -7,7 +7,7 @@ from dataclasses import asdict
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils.upgrade.replies import Progress, Survey
-from tests.support.ansible_runs import playbook
+from tests.support.ansible_runs import module, playbook
 from tests.support.control_plane import GPU
 from tests.support.rbac import kubeconfig_with, token_of
 from tests.support.scripted_hosts import scripted_hosts
@@ -102,3 +102,11 @@ def test_bad_input_touches_nothing(fleet, plane, given, cause):
     fleet.add("one", **DRIVER)
     fleet.upgrade(**given).failed_with(cause)
     assert (plane.events("node-one"), plane.leases()) == ([], [])
+
+
+def test_a_host_whose_ssh_breaks_is_waited_for_with_keepalives_and_then_given_up(tmp_path):
+    with scripted_hosts(tmp_path) as hosts:
+        hosts.fading("one")
+        hosts.hosts["one"]["ansible_python_interpreter"] = "python3"
+        run = module("_upgrade_node", hosts.inventory(), "-vvv", phase="prepare", reboot_timeout=2)
+    run.failed_with("one did not answer again in 2 s", "ServerAliveInterval=15", "random/boot_id")
