@@ -40,6 +40,7 @@ def forget_once() -> None:
 
 def pin(release: str) -> None:
     """Make it the default, even once a newer kernel is installed."""
+    is_named = True  # and not merely the newest, for now
     if bootloader.is_systemd_boot():
         commands.output(["bootctl", "set-default", entry_id(bootloader.bootctl_list(), release)])
     elif _grub().follows_saved_entry:
@@ -47,7 +48,8 @@ def pin(release: str) -> None:
     elif _grub().default != _choice(release):
         write_atomically(PIN, f"{HEADER}GRUB_DEFAULT={shlex.quote(_choice(release))}\n".encode())
         commands.output(["update-grub"], timeout=600)
-    if bootloader.upcoming()[-1:] != [release]:
+        is_named = _grub().default == _choice(release)
+    if not is_named or bootloader.upcoming()[-1:] != [release]:
         raise GpuNodeError(
             f"Kernel {release} was made the boot loader's default, which still names another. A kernel that fails "
             "could then keep the node from coming back. Look for what else sets the default in /etc/default/grub.d."
