@@ -80,8 +80,11 @@ def examine(
         return None
     late, spent = time.monotonic() >= deadline, time.monotonic() - since
     last = _overdue(spent) if late else _could_not_run("the process that ran it has died")
-    rest = [replace(findings.skipped("the checks ended early"), id=check.id) for check in checks[len(found) + 1 :]]
-    return Examination([*found, replace(last, id=checks[len(found)].id), *rest], spent if late else None)
+    left = [check.id for check in checks[len(found) :]]
+    # The Xid check is the first to ask nvidia-smi, and waits for nothing else.
+    blamed = "driver.responds" if late and left[:2] == ["driver.xid", "driver.responds"] else left[0]
+    rest = [replace(last if name == blamed else findings.skipped("the checks ended early"), id=name) for name in left]
+    return Examination([*found, *rest], spent if late else None)
 
 
 def _overdue(seconds: float) -> Finding:

@@ -67,3 +67,13 @@ def test_no_second_nvidia_smi_joins_one_that_cannot_be_killed(pending, fit, tmp_
     monkeypatch.setattr(processes, "on_host", lambda name: [processes.Process(7, name)])
     monkeypatch.setattr(time, "sleep", lambda _: None)
     assert Report(examination.examine([FIRST], object, 30).findings).fit is fit
+
+
+def test_nvidia_smi_hanging_under_the_xid_check_is_a_driver_that_does_not_respond():
+    checks = [Check(name, lambda _: time.sleep(60)) for name in ("driver.xid", "driver.responds", "driver.cuda")]
+    found = examination.examine(checks, object, 0.3).findings
+    assert [(finding.id, finding.status) for finding in found] == [
+        ("driver.xid", "skipped"),
+        ("driver.responds", "fail"),
+        ("driver.cuda", "skipped"),
+    ]
