@@ -48,6 +48,7 @@ def pinned(node):
     return node.sh("""ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned'""").split()
 
 
+@pytest.mark.exhaustive
 def test_a_static_pod_takes_the_daemon_sets_place_and_gives_it_back(node):
     node.write("/run/count", f"while sleep 1; do {COUNT_PLUGINS}; done >/run/counts\n")
     node.sh("systemd-run sh /run/count")

@@ -1,5 +1,6 @@
 """The static device plugin in an image build: a chroot with no kubelet, no running runtime and no cluster."""
 
+import pytest
 import yaml
 
 from tests.support.ansible_runs import playbook
@@ -7,6 +8,7 @@ from tests.support.ansible_runs import playbook
 MANIFEST = "/var/lib/rancher/k3s/agent/pod-manifests/gpunode-device-plugin.yaml"
 
 
+@pytest.mark.exhaustive
 def test_an_image_gets_the_static_pod_once_and_loses_it_with_the_mode(blank, tmp_path):
     blank.sh("mkdir -p /var/lib/rancher/k3s/agent")
     role = {"ansible.builtin.import_role": {"name": "gpunode.stack.k8s_gpu_stack"}}
