@@ -26,7 +26,6 @@ def serving_pods(lab):
     return lab.kubectl("get", "pods", "--selector=app=serving", "--output=name")
 
 
-@pytest.mark.exhaustive
 def test_the_plan_names_what_is_in_the_way_and_a_toolkit_change_needs_no_drain(node, upgrades):
     lab = node.lab
     start_serving(lab, 1, at_least=1)

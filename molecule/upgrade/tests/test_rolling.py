@@ -25,6 +25,7 @@ def within_budgets(lab):
         assert sum(cordoned.values()) <= 1
 
 
+@pytest.mark.exhaustive
 def test_the_driver_goes_up_by_reload(pair, upgrades):
     lab = upgrades.lab
     start_serving(lab, 2, at_least=1)
