@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..driver import boot_unit, mig_declaration
 from ..errors import GpuNodeError
-from ..host import commands, locks, processes, systemd
+from ..host import commands, gpu_users, locks, processes, systemd
 from ..host.files import read_text, write_atomically
 from . import reports
 
@@ -20,7 +20,6 @@ CHECKPOINT = "kubelet_internal_checkpoint"
 # Units test for these two.
 UNFIT = locks.UNFIT
 KUBELET_BLOCKED = reports.DIRECTORY / "kubelet-blocked"
-_PLUGIN = "nvidia-device-plugin"[:15]  # as the kernel keeps it
 _NOTE = "gpunode-quarantine"
 _NOTE_TEXT = b"This directory keeps the device plugin from offering GPUs until the node is fit. See `gpunode check`.\n"
 
@@ -70,7 +69,7 @@ def restart_blocked_plugin() -> None:
     """Its container has the device files of an unfit node, and it would leave the missing ones out of its pods."""
     if blocked_sockets():
         for process in processes.running():
-            if process.name == _PLUGIN and "kubepods" in process.cgroups():
+            if process.name == gpu_users.PLUGIN and "kubepods" in process.cgroups():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGTERM)
 

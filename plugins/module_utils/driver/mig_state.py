@@ -14,7 +14,6 @@ from .mig_smi import Instance
 from .smi_report import Gpu
 
 # The kernel keeps 15 characters of a program's name.
-PLUGIN = "nvidia-device-p"
 _DAEMONS = ("nvidia-persiste", "nv-fabricmanage")
 
 
@@ -80,9 +79,11 @@ def _containers(node: str | None) -> list[Process]:
 
 
 def _named(found: list[Process]) -> list[str]:
-    return sorted({gpu_users.describe(process) for process in found if process.name not in (PLUGIN, *_DAEMONS)})
+    return sorted(
+        {gpu_users.describe(process) for process in found if process.name not in (gpu_users.PLUGIN, *_DAEMONS)}
+    )
 
 
 def device_plugins() -> list[str]:
     """They hold the GPUs open, and look for devices only when they start."""
-    return [gpu_users.describe(process) for process in processes.running() if process.name == PLUGIN]
+    return [gpu_users.describe(process) for process in processes.running() if process.name == gpu_users.PLUGIN]

@@ -9,6 +9,8 @@ from pathlib import Path
 from . import processes, waiting
 from .processes import Process
 
+PLUGIN = "nvidia-device-p"  # the kernel keeps 15 characters of a program's name
+
 
 def describe(process: Process) -> str:
     cgroups = process.cgroups()

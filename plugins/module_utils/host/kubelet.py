@@ -50,22 +50,26 @@ def from_arguments(arguments: list[str], *, has_credentials: bool) -> Kubelet:
     def flag(name: str) -> str | None:
         return processes.flag_value(arguments, name)
 
-    config, drop_ins, kubeconfig = flag("--config"), flag("--config-dir"), flag("--kubeconfig")
-    paths = [Path(config)] if config else []
-    paths += sorted(Path(drop_ins).rglob("*.conf")) if drop_ins else []
-    texts = [read_text(path) for path in paths]
-    endpoint = flag("--container-runtime-endpoint") or _setting(texts, "containerRuntimeEndpoint")
+    kubeconfig = flag("--kubeconfig")
+    texts = [read_text(path) for path in config_files(arguments)]
+    endpoint = flag("--container-runtime-endpoint") or setting(texts, "containerRuntimeEndpoint")
     return Kubelet(
         running=True,
         joined=has_credentials or bool(kubeconfig and Path(kubeconfig).exists()),
         node_name=flag("--hostname-override"),
-        cgroup_driver=flag("--cgroup-driver") or _setting(texts, "cgroupDriver") or "cgroupfs",
+        cgroup_driver=flag("--cgroup-driver") or setting(texts, "cgroupDriver") or "cgroupfs",
         runtime_socket=endpoint.removeprefix("unix://") if endpoint else None,
         root_dir=flag("--root-dir") or Kubelet.root_dir,
     )
 
 
-def _setting(texts: list[str], key: str) -> str | None:
+def config_files(arguments: list[str]) -> list[Path]:
+    """In the order in which the kubelet reads them."""
+    config, drop_ins = processes.flag_value(arguments, "--config"), processes.flag_value(arguments, "--config-dir")
+    return ([Path(config)] if config else []) + (sorted(Path(drop_ins).rglob("*.conf")) if drop_ins else [])
+
+
+def setting(texts: list[str], key: str) -> str | None:
     """A plain value from YAML or JSON; the last file wins. Nodes have no YAML library."""
     pattern = re.compile(rf"""(?:^\ufeff?|[{{,])[ \t]*["']?{key}["']?\s*:[ \t]*["']?([^\s"',}}#]+)""", re.MULTILINE)
     uncommented = (re.sub(r"(?m)(^|\s)#.*", "", text) for text in texts)

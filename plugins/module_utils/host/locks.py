@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import GpuNodeError
@@ -21,20 +21,25 @@ class BusyError(GpuNodeError):
     """Someone else has the lock."""
 
 
+def acquire(lock: Callable[[int, int], None], handle: int, *, timeout: float, interval: float) -> bool:
+    """`lock` is fcntl's flock or lockf. False if someone else still has the file at the deadline."""
+
+    def take() -> bool:
+        with contextlib.suppress(BlockingIOError, PermissionError):  # only lockf says so with the second
+            lock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    return waiting.poll(take, bool, timeout=timeout, interval=interval)
+
+
 @contextlib.contextmanager
 def held(path: Path, timeout: float) -> Iterator[None]:
     """A record lock, because a forked child that never ends must not inherit it."""
     path.parent.mkdir(mode=0o755, exist_ok=True)
     handle = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-
-    def take() -> bool:
-        with contextlib.suppress(BlockingIOError, PermissionError):
-            fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        return False
-
     try:
-        if not waiting.poll(take, bool, timeout=timeout, interval=0.5):
+        if not acquire(fcntl.lockf, handle, timeout=timeout, interval=0.5):
             raise BusyError(
                 f"The boot gate or its recovery is still at work on the GPUs after {timeout:g} s. "
                 "See `journalctl -t gpunode`, then try again."

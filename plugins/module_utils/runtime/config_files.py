@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import GpuNodeError
-from ..host import files, waiting
+from ..host import files, locks
 
 MAX_BYTES = 1 << 20
 
@@ -66,16 +66,8 @@ def locked(state_dir: str, timeout: float = 30) -> Iterator[None]:
     """Keeps a second run on this node from writing or restarting at the same time."""
     make_private(state_dir)
     handle = os.open(os.path.join(state_dir, "runtime"), os.O_RDONLY)
-
-    def take() -> bool:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
     try:
-        if not waiting.poll(take, bool, timeout=timeout, interval=0.2):
+        if not locks.acquire(fcntl.flock, handle, timeout=timeout, interval=0.2):
             raise GpuNodeError(
                 f"Another run has been changing this node's container runtime for {timeout:g} s. "
                 "Two at once could undo each other: wait for it to finish, then run again."

@@ -26,7 +26,6 @@ FORMAT = 1
 MARKER = "GPUNODE_STATIC_POD"  # in its environment, which tells it from any other plugin
 UPGRADE = "upgrade"
 MIG = "mig"  # lasts for one task, so a later run that finds it knows that its owner is dead
-_PROGRAM = "nvidia-device-p"  # the kernel keeps 15 characters
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,6 @@ def read() -> State | None:
 
 def is_installed() -> bool:
     return STATE.exists() or bool(_manifests(None))
-
-
-def manifest_path() -> Path | None:
-    state = read()
-    return state.path if state else None
 
 
 def paused_by() -> list[str]:
@@ -208,7 +202,7 @@ def _plugins(*, ours: bool) -> list[processes.Process]:
     if not processes.Process(1, "init").shares_our_root():
         return []  # a chroot sees the builder's
     found = []
-    for process in (each for each in processes.running() if each.name == _PROGRAM):
+    for process in (each for each in processes.running() if each.name == gpu_users.PLUGIN):
         environment = read_text(process.directory / "environ")  # empty once it is ending
         if environment and (f"{MARKER}=" in environment) == ours:
             found.append(process)

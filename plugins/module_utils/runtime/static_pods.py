@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import GpuNodeError
-from ..host import commands, processes
+from ..host import commands, kubelet, processes
 from ..host.files import read_text
-from ..host.kubelet import _setting
 from .owners import RANCHER
 
 KUBEADM = Path("/etc/kubernetes/manifests")  # kops has the same
@@ -50,10 +48,6 @@ def _configured(arguments: list[str]) -> Path | None:
     flag = processes.flag_value(arguments, "--pod-manifest-path")
     if flag is not None:
         return Path(flag) if flag else None
-    config, drop_ins = processes.flag_value(arguments, "--config"), processes.flag_value(arguments, "--config-dir")
-    files: Sequence[Path] = [
-        *([Path(config)] if config else []),
-        *(sorted(Path(drop_ins).rglob("*.conf")) if drop_ins else []),
-    ]
-    value = _setting([read_text(path) for path in files], "staticPodPath")
+    files = kubelet.config_files(arguments)
+    value = kubelet.setting([read_text(path) for path in files], "staticPodPath")
     return files[0].parent / value if value else None  # a relative one starts at the config file

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..driver import loading, mig_state
+from ..driver import loading
 from ..host import commands, gpu_users, systemd
 from ..host.processes import Process
 from ..runtime import static_plugin
@@ -47,7 +47,7 @@ def among(processes: Iterable[Process], request: Request) -> list[Holder]:
             Holder(gpu_users.describe(process), gpu_users.pod_uid(process), _is_fleeting(process))
             for process in processes
             if not any(f"/{unit}" in process.cgroups() for unit in units)
-            and not (has_static_pod and process.name == mig_state.PLUGIN)
+            and not (has_static_pod and process.name == gpu_users.PLUGIN)
         }
     )
 

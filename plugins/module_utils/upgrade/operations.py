@@ -13,7 +13,7 @@ from typing import Any
 
 from ..checks import installed
 from ..errors import GpuNodeError
-from ..host import boot_choice, maintenance, waiting
+from ..host import boot_choice, locks, maintenance
 from ..packages import store
 from ..packages.manager import Build
 from ..packages.node import Node
@@ -121,16 +121,8 @@ def _take_turn(params: Params, stack: ExitStack) -> None:
     signal.signal(signal.SIGHUP, lambda *_: None)
     handle = os.open(_LOCK, os.O_CREAT | os.O_RDWR, 0o600)
     stack.callback(os.close, handle)
-
-    def is_ours() -> bool:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
     timeout = params["request"]["driver"]["timeout"]
-    if not waiting.poll(is_ours, bool, timeout=timeout, interval=0.5):
+    if not locks.acquire(fcntl.flock, handle, timeout=timeout, interval=0.5):
         raise GpuNodeError(
             f"A step of an earlier upgrade is still running on this node after {timeout} s, and two would break its "
             f"packages. `fuser {_LOCK}` names it. Run again once it has ended."

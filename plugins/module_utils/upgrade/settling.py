@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..driver import boot_unit, cdi, cgroup_compat, fabric, fabric_service, kernel_modules, loading, mig, persistence
-from ..host import commands, initramfs, kernels, record
+from ..host import commands, initramfs, kernels, locks, record
 from ..runtime import static_plugin
 from .journal import Journal
 
 _GATE = "gpunode-gate.service"
-_UNFIT = Path("/run/gpunode/unfit")
 _UNITS = ("systemd-modules-load.service", mig.UNIT.name, cgroup_compat.UNIT.name, cdi.UNIT.name)
 
 
@@ -48,13 +46,13 @@ def publish_devices(journal: Journal) -> None:
 
 def stop_gate() -> None:
     """While it waits at a boot, it keeps loading the driver. What it holds back stays so until `reopen_gate`."""
-    if _UNFIT.exists() and boot_unit.is_starting(_GATE):
+    if locks.UNFIT.exists() and boot_unit.is_starting(_GATE):
         commands.run(["systemctl", "stop", _GATE], timeout=120)
 
 
 def reopen_gate() -> None:
     """A gate that failed at the last boot keeps the device plugin out. Validation says if it still does."""
-    if _UNFIT.exists():
+    if locks.UNFIT.exists():
         commands.run(["/usr/local/bin/gpunode", "gate", "--timeout", "60"], timeout=300)
 
 
