@@ -3,6 +3,7 @@
 import contextlib
 import time
 import uuid
+from functools import partial
 
 from ansible_collections.gpunode.stack.plugins.plugin_utils.cluster.api import MERGE_PATCH, Api, ApiError
 from tests.lab import downloads
@@ -15,9 +16,9 @@ GPU = {"resources": {"limits": {"nvidia.com/gpu": "1"}}}
 OWNER = {"apiVersion": "lab/v1", "kind": "Workload", "name": "work", "uid": "work", "controller": True}
 # Without the node lifecycle controller, a Node stays as Ready as a test says, with no heartbeats to pay for.
 _CONTROLLERS = "daemonset,deployment,disruption,job,namespace,replicaset,serviceaccount,statefulset"
+_WORKLOADS = {"apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"), "apis/batch/v1": ("jobs",)}
 _COLLECTIONS = {
-    "apis/apps/v1": ("deployments", "replicasets", "statefulsets", "daemonsets"),
-    "apis/batch/v1": ("jobs",),
+    **_WORKLOADS,
     "apis/policy/v1": ("poddisruptionbudgets",),
     "apis/resource.k8s.io/v1": ("resourceclaims",),
     "api/v1": ("pods", "events"),
@@ -51,6 +52,14 @@ class Plane:
             "--secure-port=0",
             f"--controllers={_CONTROLLERS}",
         )
+
+    def await_controllers(self):
+        """They put a namespace's default account back."""
+        account = "/api/v1/namespaces/{}/serviceaccounts/default".format
+        with contextlib.suppress(ApiError):
+            self.api.text("DELETE", account("kube-public"))
+        for namespace in ("kube-public", "default", "kube-system"):
+            eventually(partial(self.api.get, account(namespace)), "the controller manager")
 
     @contextlib.contextmanager
     def api_server_down(self):
@@ -136,6 +145,12 @@ class Plane:
 
     def reset(self):
         """Deletes Nodes, our Leases, and the workloads of default and kube-system."""
+        # A controller that lags would make pods for an owner that is gone, and no garbage collector runs.
+        had_workloads = any(
+            any(self.api.list(f"/{group}/{kind}")) for group in _WORKLOADS for kind in _WORKLOADS[group]
+        )
+        if had_workloads:
+            self.cluster.controllers.kill()
         at_once = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         self.api.text("DELETE", "/api/v1/nodes", at_once)
         for lease in self.leases():
@@ -159,6 +174,9 @@ class Plane:
             return not self.pods()
 
         eventually(is_clear, "all pods to go")
+        if had_workloads:
+            self.start_controllers()
+            self.await_controllers()
 
 
 @contextlib.contextmanager
@@ -173,7 +191,5 @@ def control_plane(directory):
         plane = Plane(cluster)
         plane.start_controllers()
         stack.callback(Kubelets(plane.api).stop)
-        for namespace in ("default", "kube-system"):
-            account = f"/api/v1/namespaces/{namespace}/serviceaccounts/default"
-            eventually(lambda account=account: plane.api.get(account), "the controller manager")
+        plane.await_controllers()
         yield plane

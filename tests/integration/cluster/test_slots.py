@@ -167,11 +167,13 @@ def test_from_another_machine_silence_frees_a_slot_and_a_heartbeat_keeps_one(pla
     live().hold("n1", "reboot", 3600)
     gone = Process("awx-job-7", 1, "a pod that is gone", "1")
     vanish(api, gone, {"n0": time.time() + 3600})
+    cordons.cordon(nodes.named(api, "n0"), "upgrade")  # a node that still serves would have to wait for the budget
     with ThreadPoolExecutor() as forks:
         theirs = forks.submit(new().hold, "n1", "drain", 60)
         try:
             taken = new().hold("n0", "drain", 60)
             assert taken["taken_from"] == gone.id and 10 < taken["waited"] < 600
+            cordons.uncordon(nodes.named(api, "n0"), "upgrade")
             new().release("n0", "done")
             time.sleep(2)
             assert not theirs.done()
