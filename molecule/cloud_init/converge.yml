@@ -1,0 +1,3 @@
+---
+- name: Bootstrap the node
+  ansible.builtin.import_playbook: gpunode.stack.bootstrap

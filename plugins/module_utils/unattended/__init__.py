@@ -1,0 +1,1 @@
+"""The `gpunode-unattended` command, up to where it hands over to the release in its private environment."""

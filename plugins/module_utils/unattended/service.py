@@ -1,0 +1,89 @@
+"""The command's copy on the node, and the unit that runs it at each boot."""
+
+from __future__ import annotations
+
+import shutil
+from functools import partial
+from pathlib import Path
+
+from ..driver import boot_unit
+from ..host import commands, exposure, systemd
+from ..host.files import HEADER, read_text, write_atomically
+from ..plan import Plan, Step, write_file
+from . import hold, stored
+from .journal import NAME
+
+PROGRAM = Path(f"/usr/local/sbin/{NAME}")
+UNIT = f"{NAME}.service"
+_FILE = boot_unit.UNITS / UNIT
+_LINK = boot_unit.WANTED / UNIT
+_TEXT = f"""{HEADER}[Unit]
+Description=Make this machine a GPU node
+# Otherwise multi-user.target would wait for it, and cloud-init for that. It waits for other units by itself.
+DefaultDependencies=no
+After=basic.target
+Before=shutdown.target
+Conflicts=shutdown.target
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+SyslogIdentifier={NAME}
+# kops puts the proxy there.
+EnvironmentFile=-/etc/environment
+ExecStart={PROGRAM} converge
+TimeoutStartSec=3h
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def install_program(content: bytes) -> None:
+    if not PROGRAM.exists() or PROGRAM.read_bytes() != content:
+        write_atomically(PROGRAM, content)
+    PROGRAM.chmod(0o755)
+
+
+def install_unit() -> None:
+    holding = hold.is_due()
+    texts = {_FILE: _TEXT, **({hold.DROP_IN: hold.DROP_IN_TEXT} if holding else {})}
+    Plan([step for path, text in texts.items() for step in write_file(path, read_text(path), text)]).apply()
+    if not _LINK.is_symlink():
+        boot_unit.enable(_FILE)
+    # systemd finds a new unit by itself, but no change to one that it has loaded.
+    is_outdated = systemd.is_booted() and systemd.properties(UNIT, "NeedDaemonReload").get("NeedDaemonReload") == "yes"
+    if is_outdated or (holding and hold.needs_reload()):
+        exposure.require_none_exposed(f"Installing {UNIT}")
+        commands.output(["systemctl", "daemon-reload"], timeout=120)
+    if holding:
+        hold.impose()
+
+
+def start() -> None:
+    """A run that has ended is made again, for new inputs. One that is under way goes on."""
+    commands.output(["systemctl", "restart" if systemd.is_active(UNIT) else "start", "--no-block", UNIT])
+
+
+def removal_steps() -> list[Step]:
+    """The variables are the operator's, and stay."""
+    steps = [Step(f"stop {UNIT}", _stop)] if _FILE.exists() and systemd.is_booted() else []
+    steps += [Step("let the kubelet start", hold.lift)] if hold.MARKER.exists() else []
+    files = [path for path in (_LINK, _FILE, hold.DROP_IN, PROGRAM) if path.is_symlink() or path.exists()]
+    trees = [path for path in (stored.ENVIRONMENTS, stored.DIRECTORY) if path.exists()]
+    return [
+        *steps,
+        *(Step(f"remove {path}", partial(_unlink, path)) for path in files),
+        *(Step(f"remove {path}", partial(shutil.rmtree, path)) for path in trees),
+    ]
+
+
+def _unlink(path: Path) -> None:
+    path.unlink()
+    if path == hold.DROP_IN and not any(path.parent.iterdir()):
+        path.parent.rmdir()
+
+
+def _stop() -> None:
+    commands.output(["systemctl", "stop", UNIT], timeout=120)
+    commands.run(["systemctl", "reset-failed", UNIT])

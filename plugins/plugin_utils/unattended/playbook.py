@@ -1,0 +1,107 @@
+"""Run the roles on this machine, whatever its own Ansible settings and kubeconfig may be."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...module_utils.errors import GpuNodeError
+from ...module_utils.host import commands
+from ...module_utils.unattended import journal
+from .variables import CONSENT, Variables
+
+_COLLECTION = Path(__file__).parents[3]
+_TIMEOUT = 7200
+_ATTEMPTS = 3
+_PAUSE = 45
+_DOWNLOADING = ("nvidia_repository", "driver_packages", "toolkit_packages", "device_plugin")
+_CONFIG = """[defaults]
+nocolor = true
+nocows = true
+display_skipped_hosts = false
+callback_result_format = yaml
+"""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: str = ""
+    failed_module: str = ""
+    reboot_cause: str = ""  # driver or mig
+    reboot_reason: str = ""
+    next_boot_problem: str = ""
+
+
+def run(variables: Variables, *, image_build: bool = False, may_disrupt: bool = False) -> Outcome:
+    """Nobody is there to run it again after a mirror's bad minute."""
+    for left in reversed(range(_ATTEMPTS)):
+        outcome = _attempt(variables, image_build=image_build, may_disrupt=may_disrupt)
+        if not (left and outcome.failed_module.rpartition(".")[2] in _DOWNLOADING):
+            break
+        journal.say(f"That may pass. Trying again in {_PAUSE} s.")
+        time.sleep(_PAUSE)
+    if outcome.failure:
+        raise GpuNodeError(outcome.failure)
+    return outcome
+
+
+def _attempt(variables: Variables, *, image_build: bool, may_disrupt: bool) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="gpunode-") as name:
+        directory = Path(name)
+        # The operator's variables come between these two.
+        defaults = {"ansible_python_interpreter": _system_python()}
+        consents = ("nvidia_driver_replace_loaded", "nvidia_driver_mig_repartition") if may_disrupt else ()
+        fixed = {
+            "ansible_connection": "local",
+            "gpunode_hosts": "all",
+            "gpunode_image_build": image_build,
+            CONSENT: False,  # Ansible cannot outlive a reboot of its own machine
+            "__gpunode_outcome_file": str(directory / "outcome.json"),
+        }
+        inventory = {"all": {"hosts": {"localhost": {**defaults, **dict.fromkeys(consents, True)}}}}
+        (directory / "inventory.json").write_text(json.dumps(inventory))
+        (directory / "ansible.cfg").write_text(_CONFIG)
+        (directory / "variables.yml").write_bytes(variables.content)  # as it was when it was checked
+        given = ["-e", "@variables.yml"] if variables.names else []
+        argv = ["-i", "inventory.json", *given, "-e", json.dumps(fixed), str(_COLLECTION / "playbooks/_unattended.yml")]
+        code = _ansible_playbook(argv, directory)
+        if code or not (directory / "outcome.json").exists():
+            raise GpuNodeError(f"Ansible ended with code {code} and no result. Its last lines, above, say why.")
+        return Outcome(**json.loads((directory / "outcome.json").read_text(encoding="utf-8")))
+
+
+def _system_python() -> str:
+    """Modules and the boot units that they write must not come to depend on the private environment."""
+    return "/usr/bin/python3" if os.path.exists("/usr/bin/python3") else commands.find("python3") or "auto_silent"
+
+
+def _ansible_playbook(arguments: list[str], directory: Path) -> int:
+    argv = [sys.executable, "-I", "-u", "-m", "ansible", "playbook", *arguments]
+    try:
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, cwd=directory, env=_environment(directory), timeout=_TIMEOUT, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise GpuNodeError(f"Ansible was stopped after {_TIMEOUT} s, in the task that is named above.") from None
+    return done.returncode
+
+
+def _environment(directory: Path) -> Mapping[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "K8S_AUTH_"))}
+    return {
+        **kept,
+        "HOME": kept.get("HOME", "/root"),
+        "LC_ALL": "C.UTF-8",
+        "KUBECONFIG": os.devnull,
+        "ANSIBLE_CONFIG": str(directory / "ansible.cfg"),
+        "ANSIBLE_HOME": str(directory),
+        "ANSIBLE_REMOTE_TMP": str(directory / "modules"),
+        "ANSIBLE_COLLECTIONS_PATH": str(_COLLECTION.parents[2]),
+    }

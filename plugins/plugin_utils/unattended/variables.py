@@ -1,0 +1,63 @@
+"""The operator's file. Ansible reads it too, but explains a broken one at length, and quotes lines with passwords."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from ...module_utils.errors import GpuNodeError
+
+CONSENT = "nvidia_driver_reboot_ok"
+_TRUTH = dict.fromkeys(("true", "yes", "on", "y", "t", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "no", "off", "n", "f", "0"), False)
+
+
+class _Loader(yaml.SafeLoader):
+    """With the tag by which Ansible keeps a text from being a template."""
+
+
+_Loader.add_constructor("!unsafe", lambda _loader, _node: "")
+
+
+@dataclass(frozen=True)
+class Variables:
+    path: Path
+    content: bytes
+    names: frozenset[str]
+    reboot_ok: bool
+
+
+def read(path: Path) -> Variables:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise GpuNodeError(
+            f"The variables file {path} cannot be read: {error.strerror}. Write it; an empty one means all defaults."
+        ) from None
+    values = _parse(content, path)
+    consent = str(values.get(CONSENT, False)).strip().lower()
+    if consent not in _TRUTH:
+        raise GpuNodeError(
+            f"{path} gives {CONSENT} as {consent!r}, which is neither true nor false. Write one of them."
+        )
+    return Variables(path, content, frozenset(values), _TRUTH[consent])
+
+
+def _parse(content: bytes, path: Path) -> dict[str, object]:
+    remedy = "Nothing was changed. Correct the file."
+    try:
+        values = yaml.load(content.decode(), _Loader)
+    except UnicodeDecodeError:
+        raise GpuNodeError(f"{path} is not UTF-8. Nothing was changed. Save it as that.") from None
+    except yaml.MarkedYAMLError as error:
+        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise GpuNodeError(f"{path} is not valid YAML{where}: {error.problem}. {remedy}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise GpuNodeError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. {remedy}") from None
+    if values is None:
+        return {}
+    if not (isinstance(values, dict) and all(isinstance(name, str) for name in values)):
+        raise GpuNodeError(f"{path} holds no variables in the form `name: value`. {remedy}")
+    return values

@@ -1,0 +1,11 @@
+import pytest
+
+from ansible_collections.gpunode.stack.plugins.module_utils.unattended import hold, stored
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    directory = tmp_path / "state"
+    monkeypatch.setattr(stored, "DIRECTORY", directory)
+    monkeypatch.setattr(hold, "MARKER", directory / "hold")
+    return directory
