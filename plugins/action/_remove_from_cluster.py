@@ -1,0 +1,36 @@
+"""The controller's half of _remove_from_cluster, which is all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ..module_utils.plan import Plan
+from ..plugin_utils.action import PlannedAction
+from ..plugin_utils.cluster import api, device_plugin, nodes, plugin_label, retirement
+
+
+class ActionModule(PlannedAction):
+    argument_spec: ClassVar[dict[str, Any]] = {
+        **api.OPTIONS,
+        "node": {"type": "dict", "required": True},
+        "part": {"type": "str", "required": True, "choices": ["label", "shared"]},
+        "pool": {"type": "str", "required": True},
+        "namespace": {"type": "str", "required": True},
+    }
+    _requires_connection = False
+
+    def make_plan(self, params: Mapping[str, Any]) -> Plan:
+        facts = {"pool": params["pool"]}
+        if not params["node"]["joined"]:
+            return Plan(facts=facts)
+        try:
+            member = nodes.connect(params, params["node"]["identity"])
+        except nodes.NoClusterError as reason:
+            warning = f"The Node's label, the DaemonSet and the RuntimeClass stay in the cluster, because {reason}."
+            return Plan(facts=facts, warnings=[warning])
+        if params["part"] == "shared":
+            handler = params["node"]["record"].get("runtime_handler", "nvidia")
+            return Plan(retirement.steps(member, params["pool"], params["namespace"], handler), facts)
+        pool = plugin_label.pool(plugin_label.value(member.node)) or params["pool"]
+        return Plan(device_plugin.leaving_steps(member), {"pool": pool})

@@ -1,0 +1,44 @@
+"""Delete what the Nodes of a cluster share, once the last one that needs it has gone."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...module_utils.plan import Step
+from . import checks, manifests, plugin_label
+from .api import Api, ApiError, Object
+from .nodes import Member
+
+
+def steps(member: Member, pool: str, namespace: str, handler: str) -> list[Step]:
+    """It stops at the first Node that needs both, so a large fleet does not list every Node for each host."""
+    manifests.check_name("pool", pool)
+    needs_runtime = False
+    for node in member.api.list("/api/v1/nodes"):
+        if node["metadata"]["name"] != member.name:
+            if plugin_label.pool(plugin_label.value(node)) == pool:
+                return []
+            needs_runtime = needs_runtime or _serves_gpus(node)
+    paths = [f"/apis/apps/v1/namespaces/{namespace}/daemonsets/gpunode-device-plugin-{pool}"]
+    if handler and not needs_runtime:
+        paths.append(f"/apis/node.k8s.io/v1/runtimeclasses/{handler}")
+    found = {path: member.api.get(path) for path in paths}
+    return [
+        Step(f"delete {each['kind']} {each['metadata']['name']}", partial(_delete, member.api, path, each))
+        for path, each in found.items()
+        if each and each["metadata"].get("labels", {}).get("app.kubernetes.io/managed-by") == "gpunode.stack"
+    ]
+
+
+def _serves_gpus(node: Object) -> bool:
+    """Also one that is down or in quarantine, and offers none just now."""
+    watched = any(condition["type"] == "GPUHealthy" for condition in node["status"].get("conditions", []))
+    return bool(watched or plugin_label.value(node) or checks.allocatable(node))
+
+
+def _delete(api: Api, path: str, found: Object) -> None:
+    try:
+        api.text("DELETE", path, {"preconditions": {"uid": found["metadata"]["uid"]}})
+    except ApiError as error:
+        if error.status != 404:  # another host of the batch was first
+            raise
