@@ -11,13 +11,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .driver import cgroup_compat, kernel_modules, loading, mig_state, module_options, package_set, signing, state
+from .driver import (
+    boot_unit,
+    cgroup_compat,
+    kernel_modules,
+    loading,
+    mig_state,
+    module_options,
+    package_set,
+    signing,
+    state,
+)
 from .errors import GpuNodeError
 from .host import commands, initramfs, kernels, maintenance, record, systemd
 from .packages import dnf_config, held_set, ownership
 from .packages.node import LOCK_TIMEOUT_OPTION, Node
 from .packages.toolkit import TOOLKIT
 from .plan import Plan, Step
+from .unattended import service as unattended
+from .upgrade import journal
 
 OPTIONS: dict[str, Any] = {
     "operation": {"type": "str", "required": True, "choices": ["inspect", "require_idle", "finish"]},
@@ -45,7 +57,7 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
     packages = [step for each in (TOOLKIT, driver) for step in held_set.plan_removal(each, node)]
     if operation == "inspect":  # planning has refused packages that others need
         return Plan()
-    steps = cgroup_compat.UNIT.removal_steps(cgroup_compat.UNIT.observe())
+    steps = [*unattended.removal_steps(), *cgroup_compat.UNIT.removal_steps(cgroup_compat.UNIT.observe())]
     is_ours = ownership.read(driver.name).added.intersection(driver.expendable)
     if is_ours and systemd.is_booted() and "nvidia" in state.loaded_modules():
         steps.append(Step("unload the driver", loading.unload_driver))
@@ -55,7 +67,12 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
 def _require_idle(*, plugin_too: bool) -> None:
     if not systemd.is_booted():
         return
-    if maintenance.holder() or any((_STATE / "upgrade").glob("journal*")):
+    if boot_unit.is_starting(unattended.UNIT):
+        raise GpuNodeError(
+            f"{unattended.UNIT} is at work on this node, and would put back what is removed. Wait for it, or stop it."
+        )
+    upgrade = journal.read()
+    if maintenance.holder() or (upgrade and upgrade.is_under_way):
         raise GpuNodeError(
             "An upgrade of this node has not ended, and would leave its cordon and its slot behind. "
             "Wait for it, or run gpunode.stack.upgrade again to finish it."
@@ -98,8 +115,8 @@ def _file_steps(node: Node) -> list[Step]:
     files = [Path(template.format(name)) for template in templates for name in ("driver", "toolkit", "components")]
     files += [kernel_modules.BOOT_LIST, kernel_modules.PEERMEM_LIST, signing.SETTINGS, maintenance.PATH]
     steps = [Step(f"remove {path}", path.unlink) for path in files if path.exists()]
-    if (kept := _STATE / "upgrade").exists():
-        steps.append(Step(f"remove {kept}", partial(shutil.rmtree, kept)))
+    if journal.DIRECTORY.exists():
+        steps.append(Step(f"remove {journal.DIRECTORY}", partial(shutil.rmtree, journal.DIRECTORY)))
     if record.PATH.exists():
         steps.append(Step(f"remove {record.PATH}", record.PATH.unlink))
     return [*steps, Step("remove our directories, where they are empty", _prune)] if steps else []

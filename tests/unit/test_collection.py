@@ -13,7 +13,7 @@ from tests.support.examples import argument_spec
 
 MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("[a-z]*.py"))
 NODE_SIDE = sorted((*ROOT.glob("plugins/modules/*.py"), *ROOT.glob("plugins/module_utils/**/*.py")))
-LAYERS = {"host": 0, "packages": 1, "driver": 2, "runtime": 2, "checks": 3, "upgrade": 4, "agent": 4}
+LAYERS = {"host": 0, "packages": 1, "driver": 2, "runtime": 2, "checks": 3, "upgrade": 4, "agent": 4, "unattended": 5}
 
 
 @pytest.fixture(scope="module")

@@ -64,3 +64,7 @@ argument_specs:
     short_description: Plan the packages and configs, and change nothing
     description: Refuses what a real run would refuse, before any role has changed the node.
     options: *options
+  remove:
+    short_description: Give the runtime and the toolkit their own settings back
+    description: This role's part of the playbook gpunode.stack.remove.
+    options: *options

@@ -110,3 +110,7 @@ argument_specs:
     short_description: Plan the packages, and change nothing
     description: Refuses what a real run would refuse, before any role has changed the node.
     options: *options
+  remove:
+    short_description: Take the MIG layout, the packages, the repositories and the records away
+    description: This role's part of the playbook gpunode.stack.remove.
+    options: *options
