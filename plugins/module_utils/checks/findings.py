@@ -42,12 +42,6 @@ def fail(evidence: str, *, cause: str, fix: str) -> Finding:
     return Finding("fail", evidence, cause, fix)
 
 
-def listing(items: Iterable[str], most: int = 8) -> str:
-    """Evidence has to fit in a table, and a node can hold thousands of dead pods."""
-    found = list(items)
-    return ", ".join(found[:most]) + (f" and {len(found) - most} more" if len(found) > most else "")
-
-
 @dataclass(frozen=True)
 class Check(Generic[Subject]):
     id: str

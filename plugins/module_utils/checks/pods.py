@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..host import gpu_users
-from .findings import Finding, fail, listing, ok, warn
+from ..prose import listing
+from .findings import Finding, fail, ok, warn
 from .node import Node
 
 

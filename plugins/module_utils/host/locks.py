@@ -14,7 +14,7 @@ from . import waiting
 # The gate's recovery runs only while the first exists, and holds the second during each try.
 UNFIT = Path("/run/gpunode/unfit")
 RECOVERY = UNFIT.with_name("recovery.lock")
-_LONGEST_TRY = 240
+_LONGEST_TRY, _LONGEST_EDIT = 240, 600
 
 
 class BusyError(GpuNodeError):
@@ -43,6 +43,22 @@ def held(path: Path, timeout: float) -> Iterator[None]:
             raise BusyError(
                 f"The boot gate or its recovery is still at work on the GPUs after {timeout:g} s. "
                 "See `journalctl -t gpunode`, then try again."
+            )
+        yield
+    finally:
+        os.close(handle)
+
+
+@contextlib.contextmanager
+def editing(directory: Path) -> Iterator[None]:
+    """For reading a file in it and writing that back."""
+    directory.mkdir(mode=0o755, parents=True, exist_ok=True)
+    handle = os.open(directory, os.O_RDONLY)
+    try:
+        if not acquire(fcntl.flock, handle, timeout=_LONGEST_EDIT, interval=0.05):
+            raise BusyError(
+                f"Another process has had {directory} locked for {_LONGEST_EDIT} s, so nothing in it was changed. "
+                "`lslocks` names it. Run again once it has ended."
             )
         yield
     finally:

@@ -5,13 +5,12 @@ It outlives a reboot, and ends by itself so that a dead controller does not leav
 
 from __future__ import annotations
 
-import fcntl
 import json
-import os
 import time
 from pathlib import Path
 
 from ..errors import GpuNodeError
+from . import locks
 from .files import read_text, write_atomically
 
 PATH = Path("/var/lib/gpunode/maintenance.json")
@@ -28,10 +27,7 @@ def holder(path: Path = PATH) -> str | None:
 
 def take(by: str, seconds: float, *, from_holder: str | None = None, path: Path = PATH) -> None:
     """Take or renew it. `from_holder` is one that the caller knows to be dead."""
-    path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(directory, fcntl.LOCK_EX)
+    with locks.editing(path.parent):
         other = holder(path)
         if other not in (None, by, from_holder):
             raise GpuNodeError(
@@ -40,8 +36,6 @@ def take(by: str, seconds: float, *, from_holder: str | None = None, path: Path 
             )
         lock = {"format": FORMAT, "holder": by, "expires": time.time() + seconds}
         write_atomically(path, json.dumps(lock).encode() + b"\n")
-    finally:
-        os.close(directory)
 
 
 def release(by: str, path: Path = PATH) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GpuNodeError
-from ..host import gpu_users, processes, waiting
+from ..host import gpu_users, locks, processes, waiting
 from ..host.files import read_text, write_atomically
 from ..plan import Diff, Plan, Step, remove_file, set_file
 from . import plugin_image, static_pods
@@ -91,7 +90,7 @@ def pause(by: str, timeout: float = 120) -> bool:
     """Keep it off the node until resume(by), reboots included. False if there is no static pod."""
     if not is_installed():
         return False
-    with _locked():
+    with locks.editing(STATE.parent):
         state = read() or _as_found()
         _store(replace(state, paused_by=tuple(sorted({*state.paused_by, by}))))
     _await_exit(timeout)
@@ -102,7 +101,7 @@ def resume(by: str) -> bool:
     """It starts again once nobody holds it. False if there is no static pod."""
     if not STATE.exists():
         return False
-    with _locked():
+    with locks.editing(STATE.parent):
         state = read()
         if state:
             _store(state.without(by, *([MIG] if by == UPGRADE else [])))
@@ -163,7 +162,7 @@ def _as_found() -> State:
 
 
 def _install(wanted: State) -> None:
-    with _locked():
+    with locks.editing(STATE.parent):
         now = read()  # a pause may have begun or ended since the plan
         _store(replace(wanted, paused_by=now.without(MIG).paused_by if now else ()))
 
@@ -188,14 +187,6 @@ def _opened(directory: Path) -> Iterator[int]:
         yield handle
     finally:
         os.close(handle)
-
-
-@contextlib.contextmanager
-def _locked() -> Iterator[None]:
-    STATE.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-    with _opened(STATE.parent) as directory:
-        fcntl.flock(directory, fcntl.LOCK_EX)
-        yield
 
 
 def _plugins(*, ours: bool) -> list[processes.Process]:

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from ...module_utils.checks import findings
-from ...module_utils.checks.findings import Check, Finding, fail, listing, ok, skipped, warn
+from ...module_utils.checks.findings import Check, Finding, fail, ok, skipped, warn
 from ...module_utils.checks.runtime import KUBELET_DOWN, NOT_JOINED, describe_resources
 from ...module_utils.errors import GpuNodeError
 from ...module_utils.host import waiting
+from ...module_utils.prose import listing
 from ...module_utils.runtime.pod_resources import GPU_RESOURCE_PREFIX
 from . import broken_pods, device_plugin, manifests, nodes, permissions, pods
 from .api import ApiError, Object, connect

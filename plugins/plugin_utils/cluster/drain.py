@@ -19,6 +19,7 @@ from .drain_survey import PODS, Survey, may_not_cordon
 from .drain_survey import Report as Report
 from .mirror import Mirror
 from .nodes import Member
+from .pods import label
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 5
 _PROGRESS_SECONDS = 30
@@ -174,7 +175,7 @@ class _Drain:
             self._known.add(uid)
             judged.append((pod, self._overrides.get(uid, verdict)))
             if verdict.action == "wait":
-                self._waited[uid] = rules.name_of(pod)
+                self._waited[uid] = label(pod)
         return judged
 
     def _meet_newcomer(self, pod: Object) -> None:
@@ -193,7 +194,7 @@ class _Drain:
 
     def _send(self, pod: Object, pool: ThreadPoolExecutor) -> None:
         uid = pod["metadata"]["uid"]
-        self._going[uid] = rules.name_of(pod)
+        self._going[uid] = label(pod)
         state = self._evictions.setdefault(uid, _Eviction())
         state.collect()
         if state.sent or state.status != "later" or rules.is_terminating(pod) or time.monotonic() < state.due:
@@ -211,7 +212,7 @@ class _Drain:
         now = time.monotonic()
         if now >= self._told + _PROGRESS_SECONDS:
             self._told = now
-            example = f"{rules.name_of(pods[0])}: {self._obstacle(pods[0]).reason}"
+            example = f"{label(pods[0])}: {self._obstacle(pods[0]).reason}"
             self._progress(f"{self._survey.node_name}: waiting for {len(pods)} pods {purpose} ({example})")
         if now >= self._deadline:
             return False
@@ -221,7 +222,7 @@ class _Drain:
         return True
 
     def _obstacle(self, pod: Object) -> Blocker:
-        name, uid = rules.name_of(pod), pod["metadata"]["uid"]
+        name, uid = label(pod), pod["metadata"]["uid"]
         if rules.is_terminating(pod):
             return Blocker("terminating", name, rules.why_terminating(pod))
         if uid not in self._evictions:
@@ -244,7 +245,7 @@ class _Drain:
             if verdict.action == "leave":
                 report.left.append(self._survey.staying(pod, verdict.reason))
             elif verdict.action == "block":
-                report.blockers.append(Blocker(verdict.kind, rules.name_of(pod), verdict.reason))
+                report.blockers.append(Blocker(verdict.kind, label(pod), verdict.reason))
             elif verdict.action == "wait" or (verdict.action == "evict" and pod["metadata"]["uid"] in self._going):
                 report.blockers.append(self._obstacle(pod))
         if report.blockers and trouble:

@@ -70,10 +70,6 @@ class Circumstances:
     now: float = 0
 
 
-def name_of(pod: Object) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-
-
 def controller_of(pod: Object) -> Object:
     return next((owner for owner in pod["metadata"].get("ownerReferences", []) if owner.get("controller")), {})
 

@@ -13,6 +13,7 @@ from . import eviction, gpu_pods, permissions
 from .api import Api, ApiError, Object
 from .drain_rules import Blocker, Options, Verdict
 from .permissions import Permission
+from .pods import label
 
 PODS = "/api/v1/pods"
 
@@ -57,7 +58,7 @@ class Survey:
 
     def staying(self, pod: Object, reason: str) -> Object:
         return {
-            "pod": rules.name_of(pod),
+            "pod": label(pod),
             "uid": pod["metadata"]["uid"],
             "reason": reason,
             "gpu": self.uses_gpu(pod),
@@ -73,7 +74,7 @@ class Survey:
                 raise
             return Report(blockers=[_denied(Permission("list", "pods"))])
         for pod, verdict in judged:
-            name = rules.name_of(pod)
+            name = label(pod)
             report.uids[name] = pod["metadata"]["uid"]
             if verdict.action == "leave":
                 report.left.append(self.staying(pod, verdict.reason))
@@ -130,7 +131,7 @@ class Survey:
             replies = list(pool.map(partial(eviction.evict, self.api, dry_run=True), pods))
         for pod, reply in zip(pods, replies, strict=True):
             if reply.kind:
-                report.blockers.append(Blocker(reply.kind, rules.name_of(pod), reply.reason))
+                report.blockers.append(Blocker(reply.kind, label(pod), reply.reason))
         passed = [pod for pod, reply in zip(pods, replies, strict=True) if reply.status == "accepted"]
         for namespace in sorted({pod["metadata"]["namespace"] for pod in passed}):
             try:
@@ -153,7 +154,7 @@ class Survey:
             )
             if (count := sum(pod["metadata"]["uid"] in going for pod in covered)) > allowed:
                 notes.append(
-                    f"The disruption budget {rules.name_of(budget)} lets {allowed} of its {count} pods here go now. "
+                    f"The disruption budget {label(budget)} lets {allowed} of its {count} pods here go now. "
                     "The others wait until replacements are ready elsewhere."
                 )
         return notes

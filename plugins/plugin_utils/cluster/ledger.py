@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils.errors import GpuNodeError
+from ...module_utils.prose import listing
 from .process import Process
 
 MARGIN = 120  # seconds on top of a phase's own deadline
@@ -285,7 +286,7 @@ class Ledger:
         self.failures[node] = reason if len(self.failures) < _MOST_REASONS else ""
         if self.halt or not (canary or fatal or len(self.failures) >= mine.policy.max_failures):
             return
-        others = f", as did {_some(self.failures.keys() - {node})}" if len(self.failures) > 1 else ""
+        others = f", as did {listing(sorted(self.failures.keys() - {node}))}" if len(self.failures) > 1 else ""
         said = f"{'the canary' if canary else 'Node'} {node} failed ({reason.rstrip('.')}){others}"
         kin = [other for other in self.controllers.values() if other.policy.rollout == mine.policy.rollout]
         self.halt = Halt(said, mine.policy.rollout, sorted({target for other in kin for target in other.targets}))
@@ -305,9 +306,4 @@ class Ledger:
             slot = self.slots[node]
             return f"{node} {'is' if self.is_live(slot.holder) else 'was interrupted'} in phase {slot.phase}"
 
-        return _some([state(node) for node in nodes])
-
-
-def _some(items: Collection[str], most: int = 5) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(sorted(items)[:most]) + more
+        return listing(sorted(map(state, nodes)))

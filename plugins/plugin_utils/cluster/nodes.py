@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from ...module_utils.cordon import FIELD_MANAGER
 from ...module_utils.errors import GpuNodeError
-from .api import Api, Object, ambient_kubeconfig, named_kubeconfig
+from .api import MERGE_PATCH, Api, ApiError, Object, ambient_kubeconfig, named_kubeconfig
 
 NO_CREDENTIALS = "the controller has no cluster credentials"
+_TRIES = 20
 
 
 class NoClusterError(GpuNodeError):
@@ -34,6 +36,33 @@ class Member:
     def pods(self) -> list[Object]:
         listed = self.api.list("/api/v1/pods", field_selector=f"spec.nodeName={self.name}")
         return [pod for pod in listed if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+
+    def change(self, patch_for: Callable[[Object], Object | None]) -> Object:
+        """Patch the Node as it is now, whatever others do meanwhile, and bring `node` up to date.
+
+        Returns it as it was first read, which stays true if only the reply to our own patch was lost.
+        """
+        first = None
+        for _ in range(_TRIES):
+            node = self.api.request("GET", self.path)
+            first = first or node
+            try:
+                if patch := patch_for(node):
+                    patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
+                    node = self.api.request(
+                        "PATCH", self.path, patch, content_type=MERGE_PATCH, field_manager=FIELD_MANAGER
+                    )
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            else:
+                self.node.clear()
+                self.node.update(node)
+                return first
+        raise GpuNodeError(
+            f"Node {self.name} changed {_TRIES} times between being read and being patched, so it is as it was. "
+            "See what writes to it with `kubectl get node --watch`, then run again."
+        )
 
 
 def connect(params: Mapping[str, Any], identity: Mapping[str, Any]) -> Member:

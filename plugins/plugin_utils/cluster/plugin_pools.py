@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...module_utils.errors import GpuNodeError
+from ...module_utils.prose import listing
 from .api import Object
 
 _OWN_POOL = "Give hosts with other settings a pool of their own (k8s_gpu_stack_device_plugin_pool)"
@@ -18,7 +19,7 @@ def review(host: str, pools: Mapping[str, Object]) -> list[str]:
     }
     rivals = sorted(name for name, pool in peers.items() if pool["settings"] != mine["settings"])
     if rivals:
-        named = ", ".join(rivals[:5]) + (f" and {len(rivals) - 5} more" if len(rivals) > 5 else "")
+        named = listing(rivals)
         raise GpuNodeError(
             f"{host} has other device plugin settings than {named}, yet shares the DaemonSet of pool {mine['name']} "
             f"with them, so each run would restart the plugin on all. {_OWN_POOL}, or make them agree."

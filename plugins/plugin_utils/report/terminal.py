@@ -5,12 +5,13 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
+from ...module_utils.prose import listing
 from .fleet import Fleet
 from .hosts import Host
 from .text import clipped, counted, one_line
 
 _WIDTH = 110
-_MOST_HOSTS, _MOST_CAUSES, _MOST_NAMES = 20, 10, 5
+_MOST_HOSTS, _MOST_CAUSES = 20, 10
 
 
 def headline(fleet: Fleet) -> str:
@@ -57,7 +58,7 @@ def _causes(fleet: Fleet) -> list[str]:
     found = []
     for cause, names in list(fleet.causes.items())[:_MOST_CAUSES]:
         found += _wrapped(f"{len(names):,} {cause.severity}, {cause.id}: {cause.cause}", "")
-        found += _wrapped(f"on: {_some(names)}", "    ")
+        found += _wrapped(f"on: {listing(names)}", "    ")
         found += _wrapped(f"fix: {cause.fix}", "    ") if cause.fix else []
     return found + _more(list(fleet.causes), _MOST_CAUSES, "cause")
 
@@ -66,13 +67,8 @@ def _versions(fleet: Fleet) -> list[str]:
     found = []
     for part, versions in fleet.versions.items():
         shares = [f"{version} on {len(names):,}" for version, names in versions.items()]
-        found += _wrapped(f"{part}: {_some(shares)}", "")
+        found += _wrapped(f"{part}: {listing(shares)}", "")
     return found
-
-
-def _some(items: Sequence[str]) -> str:
-    rest = f" and {len(items) - _MOST_NAMES:,} more" if len(items) > _MOST_NAMES else ""
-    return ", ".join(items[:_MOST_NAMES]) + rest
 
 
 def _more(items: Sequence[object], most: int, noun: str) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from ...module_utils.errors import GpuNodeError
+from ...module_utils.prose import listing
 from ...module_utils.runtime.config_files import Change
 from ...module_utils.runtime.containerd import EMPTY_CONFIG
 from ...module_utils.runtime.containerd_binary import Binary, Dump
@@ -62,7 +63,7 @@ class Drafter:
                 if dump is None:
                     return Candidate(now)
                 return Candidate(after, workspace.changes(), dump.text, self._schema_warnings(workspace, layout.table))
-            problems.append(f"also change {_some(foreign)}" if foreign else f"ignore {spell_key(ignored[0])}")
+            problems.append(f"also change {listing(foreign)}" if foreign else f"ignore {spell_key(ignored[0])}")
         raise self._unsafe(problems[0])
 
     def without_handler(self, name: str) -> Candidate:
@@ -74,7 +75,7 @@ class Drafter:
             raise self._unsafe(f"refuse it: {dump.refusal}")
         after = Effective.from_dump(dump.text) if dump else self._now
         if foreign := self._now.foreign_changes(after, ours):
-            raise self._unsafe(f"also change {_some(foreign)}")
+            raise self._unsafe(f"also change {listing(foreign)}")
         if dump and after.default_name == name and name not in after.handlers:
             raise GpuNodeError(
                 f"Someone else made {name} containerd's default handler, and without it the CRI plugin "
@@ -148,7 +149,3 @@ class Drafter:
             f"{problem}. Nothing was changed. Check that the file and its imports have one `version`, and the table "
             "names of that version, then run again."
         )
-
-
-def _some(keys: list[str]) -> str:
-    return ", ".join(keys[:5]) + (f" and {len(keys) - 5} more" if keys[5:] else "")
