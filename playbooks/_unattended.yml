@@ -50,6 +50,11 @@
               ansible.builtin.import_role: { name: gpunode.stack.container_toolkit, tasks_from: runtime }
             - name: Offer the GPUs
               ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: apply }
+            # Later boots only check, so a plugin that was left for another run would never come.
+            - name: Require that they are offered
+              ansible.builtin.fail:
+                msg: "{{ k8s_gpu_stack_remaining }}"
+              when: not __k8s_gpu_stack_host.fit | default(true)
       rescue:
         - name: Keep the failure
           ansible.builtin.set_fact:

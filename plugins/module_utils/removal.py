@@ -28,6 +28,8 @@ from .packages import dnf_config, held_set, ownership
 from .packages.node import LOCK_TIMEOUT_OPTION, Node
 from .packages.toolkit import TOOLKIT
 from .plan import Plan, Step
+from .prose import listing
+from .runtime import handler_users
 from .unattended import service as unattended
 from .upgrade import journal
 
@@ -59,9 +61,15 @@ def plan(params: Mapping[str, Any], stack: ExitStack) -> Plan:
         return Plan()
     steps = [*unattended.removal_steps(), *cgroup_compat.UNIT.removal_steps(cgroup_compat.UNIT.observe())]
     is_ours = ownership.read(driver.name).added.intersection(driver.expendable)
-    if is_ours and systemd.is_booted() and "nvidia" in state.loaded_modules():
+    is_loaded = is_ours and systemd.is_booted() and "nvidia" in state.loaded_modules()
+    # A console holds nvidia_drm from every boot on, so refusing would never end.
+    users = loading.module_users() if is_loaded else []
+    if is_loaded and not users:
         steps.append(Step("unload the driver", loading.unload_driver))
-    return Plan([*steps, *packages, *_module_settings_steps(), *_file_steps(node)])
+    return Plan(
+        [*steps, *packages, *_module_settings_steps(), *_link_steps(anyway=bool(packages)), *_file_steps(node)],
+        warnings=[f"The driver stays loaded until the next boot, because of {user}." for user in users],
+    )
 
 
 def _require_idle(*, plugin_too: bool) -> None:
@@ -82,6 +90,13 @@ def _require_idle(*, plugin_too: bool) -> None:
         raise GpuNodeError(
             f"The GPUs are in use by {', '.join(users)}, which would lose them. "
             "Drain the node and end these, then run again."
+        )
+    pods = [pod for pod in handler_users.pods() if "/gpunode-device-plugin-" not in pod]
+    if pods and ownership.read(TOOLKIT.name).added:
+        raise GpuNodeError(
+            f"These pods run through the toolkit's runtime, and could be neither entered nor stopped without it: "
+            f"{listing(pods)}. Delete them. If it is the node's default runtime, first set "
+            "container_toolkit_runtime_default to false and run gpunode.stack.bootstrap."
         )
     plugins = mig_state.device_plugins() if plugin_too else []
     if plugins:
@@ -106,6 +121,19 @@ def _module_settings_steps() -> list[Step]:
 def _has_our_settings(image: initramfs.Image) -> bool:
     lister = commands.find("lsinitramfs") or "lsinitrd"
     return "modprobe.d/gpunode" in commands.run([lister, str(image.path)], timeout=300).stdout
+
+
+def _link_steps(*, anyway: bool) -> list[Step]:
+    """dpkg leaves a removed package's units enabled."""
+    links = [link for unit in loading.SERVICES if (link := boot_unit.WANTED / unit).is_symlink()]
+
+    def unlink_dangling() -> None:
+        for link in links:
+            if not link.exists():
+                link.unlink(missing_ok=True)
+
+    is_due = any(anyway or not link.exists() for link in links)
+    return [Step("disable the driver's services, where they are gone", unlink_dangling)] if is_due else []
 
 
 def _file_steps(node: Node) -> list[Step]:

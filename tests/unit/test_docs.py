@@ -79,7 +79,7 @@ def test_a_page_names_only_variables_modules_and_files_that_exist(page):
     assert {word for word in set(examples.VARIABLE.findall(text)) if not is_real(word)} == set()
 
     things = {path.stem for kind in ("playbooks", "roles", "plugins/modules") for path in (ROOT / kind).iterdir()}
-    assert set(re.findall(r"gpunode\.stack\.([a-z]\w*)", text)) - things == set()
+    assert set(re.findall(r"(?<!collections\.)gpunode\.stack\.([a-z]\w*)", text)) - things == set()
 
     links = re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", text)
     targets = [(page.parent / path if path else page, anchor) for path, anchor in links]

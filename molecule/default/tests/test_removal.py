@@ -29,6 +29,12 @@ def test_a_gpu_in_use_is_refused_and_nothing_changes(node):
 
 
 @pytest.mark.exhaustive
+def test_a_pod_without_a_gpu_that_runs_through_the_toolkit_is_refused(node):
+    start_gpu_pod(node.lab, "proxy", "exec sleep 3600", gpus=0, until="Running")
+    remove(node).failed_with("default/proxy")
+
+
+@pytest.mark.exhaustive
 def test_bootstrap_remove_bootstrap(bare):
     node = bare
     before, config, objects = names(node), node.sh("containerd config dump"), node.cluster_objects()

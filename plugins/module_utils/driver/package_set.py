@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from ..packages import parts
@@ -19,6 +19,7 @@ from . import kernel_packages
 
 TITLE = "the NVIDIA driver"
 _FAMILY = ("*nvidia*", "libcuda*", "libnv*", "libxnvctrl*")
+_ALL = PackageSet("driver", TITLE, (), (*_FAMILY, "nvlsm"))
 # Not asked for, but if installed they work only at the driver's version.
 _FOLLOWERS = (
     "libcuda1",
@@ -91,12 +92,12 @@ def at(target: Target, version: str, installed: Installed, present: Present | No
 
 def is_drivers(name: str) -> bool:
     """By the name alone, which is enough among the packages of a transaction of ours."""
-    return name not in TOOLKIT.family and any(fnmatchcase(name, pattern) for pattern in (*_FAMILY, "nvlsm"))
+    return _ALL.includes(name) and not TOOLKIT.includes(name)
 
 
 def for_removal(distribution: Distribution, installed: Installed) -> PackageSet:
     """Compilers, headers and DKMS stay: other modules may have come to need them."""
-    return PackageSet("driver", TITLE, (), (*_FAMILY, "nvlsm"), expendable=tuple(carriers(distribution, installed)))
+    return replace(_ALL, expendable=tuple(carriers(distribution, installed)))
 
 
 def carriers(distribution: Distribution, installed: Installed) -> list[str]:

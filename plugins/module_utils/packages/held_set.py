@@ -128,7 +128,9 @@ def _install(wanted: PackageSet, version: str, node: Node, request: Request, cha
     installed = node.database.installed()
     if installed != node.installed:  # whoever had the lock has changed what the plan was made for
         request, changes = resolve(wanted, version, node, installed, repair=request.repair)
-    ownership.claim(wanted.name, added=[change.name for change in changes if change.name not in installed])
+    if wanted.expendable or parts.installed_version(wanted.parts[0], installed):
+        ownership.adopt(wanted.name)
+    ownership.claim_additions(wanted.name, changes, wanted.includes)
     node.catalogue.install(request)
 
 
@@ -139,8 +141,9 @@ def _hold_steps(wanted: PackageSet, names: list[str], version: str, node: Node) 
 def _hold(wanted: PackageSet, version: str, node: Node) -> None:
     installed = node.database.installed()
     names = belonging(wanted, versions_after(installed, []), version)
+    ownership.adopt(wanted.name)
     # An upgrade lifts apt's holds, and one that the operator had set stays theirs.
-    ownership.claim(wanted.name, held=[name for name in names if not node.installed.get(name, ABSENT).held])
+    ownership.claim_holds(wanted.name, [name for name in names if not node.installed.get(name, ABSENT).held])
     node.database.hold(names)
     stale = sorted(ownership.read(wanted.name).held.difference(names))
     if stale:

@@ -13,6 +13,8 @@ from .manager import Change, Installed, Package
 from .parts import Part, same
 
 ABSENT = Package("")
+# Ubuntu has a flavour of its kernel called nvidia.
+_KERNEL = re.compile(r"linux-(?!(modules|objects|signatures)-nvidia-[0-9])")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class PackageSet:
     in_archive: bool = False
 
     def includes(self, name: str) -> bool:
-        return any(fnmatchcase(name.partition(":")[0], pattern) for pattern in self.family)
+        return not _KERNEL.match(name) and any(fnmatchcase(name.partition(":")[0], glob) for glob in self.family)
 
 
 def is_whole(wanted: PackageSet, installed: Installed, version: str) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import GpuNodeError
 from ..host.files import read_text, write_atomically
+from .manager import Change
 
 _DIRECTORY = Path("/var/lib/gpunode/packages")
 FORMAT = 1
@@ -18,6 +19,7 @@ FORMAT = 1
 class Ours:
     added: frozenset[str] = frozenset()
     held: frozenset[str] = frozenset()
+    adopted: bool = False  # the set was there before us
 
 
 def path(name: str) -> Path:
@@ -31,7 +33,7 @@ def read(name: str) -> Ours:
     try:
         stored = json.loads(text)
         if stored["format"] == FORMAT:
-            return Ours(frozenset(stored["added"]), frozenset(stored["held"]))
+            return Ours(frozenset(stored["added"]), frozenset(stored["held"]), stored.get("adopted") is True)
     except (ValueError, KeyError, TypeError):
         pass
     raise GpuNodeError(
@@ -44,17 +46,31 @@ def all_held() -> frozenset[str]:
     return frozenset(name for record in _DIRECTORY.glob("*.json") for name in read(record.stem).held)
 
 
-def claim(name: str, *, added: Iterable[str] = (), held: Iterable[str] = ()) -> None:
+def adopt(name: str) -> None:
+    """For a set that is installed. It is someone else's unless we have a record of it."""
+    if not path(name).exists():
+        _write(name, Ours(adopted=True))
+
+
+def claim_additions(name: str, changes: Sequence[Change], is_member: Callable[[str], bool]) -> None:
     """Called before the change, so that an interrupted one is still known to be ours."""
     before = read(name)
-    _write(name, Ours(before.added.union(added), before.held.union(held)))
+    # Another version brings new names, and those stand in for the packages that the operator had.
+    succeeds_theirs = before.adopted and any(change.before and is_member(change.name) for change in changes)
+    added = [change.name for change in changes if not (change.before or (succeeds_theirs and is_member(change.name)))]
+    _write(name, replace(before, added=before.added.union(added)))
+
+
+def claim_holds(name: str, held: Iterable[str]) -> None:
+    before = read(name)
+    _write(name, replace(before, held=before.held.union(held)))
 
 
 def forget_holds(name: str, released: Iterable[str]) -> None:
     before = read(name)
-    _write(name, Ours(before.added, before.held.difference(released)))
+    _write(name, replace(before, held=before.held.difference(released)))
 
 
 def _write(name: str, ours: Ours) -> None:
-    stored = {"format": FORMAT, "added": sorted(ours.added), "held": sorted(ours.held)}
+    stored = {"format": FORMAT, "added": sorted(ours.added), "held": sorted(ours.held), "adopted": ours.adopted}
     write_atomically(path(name), (json.dumps(stored, indent=2) + "\n").encode())

@@ -19,7 +19,7 @@ def forward(journal: Journal, changes: Sequence[Change], held: Sequence[str]) ->
     """`held`: the packages that were on hold before."""
     request, after = journal.request, journal.after
     with ExitStack() as stack, prebuild.offered():
-        _claim({change.name for change in changes if not change.before})
+        _claim(changes)
         _change(journal, changes, held, stack)
         # Each set is whole now, so these contact no repository.
         if request["driver"]["managed"] and journal.changes.keys() & {"driver", "kernel"}:
@@ -31,12 +31,14 @@ def forward(journal: Journal, changes: Sequence[Change], held: Sequence[str]) ->
             toolkit.plan_for(params, Node(params, stack))[0].apply()
 
 
-def _claim(added: set[str]) -> None:
+def _claim(changes: Sequence[Change]) -> None:
     """A kernel is the operator's, even if it came with us."""
-    sets = {"toolkit": added & set(toolkit.TOOLKIT.family), "driver": set(filter(package_set.is_drivers, added))}
-    for name, ours in sets.items():
-        if ours:
-            ownership.claim(name, added=ours)
+    for name, is_member in {"toolkit": toolkit.TOOLKIT.includes, "driver": package_set.is_drivers}.items():
+        members = [change for change in changes if is_member(change.name)]
+        if any(change.before for change in members):
+            ownership.adopt(name)
+        if members:
+            ownership.claim_additions(name, members, is_member)
 
 
 def back(journal: Journal) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from .variables import CONSENT, Variables
 
 _COLLECTION = Path(__file__).parents[3]
 _TIMEOUT = 7200
+_TIMED_OUT = 124
 _ATTEMPTS = 3
 _PAUSE = 45
 _DOWNLOADING = ("nvidia_repository", "driver_packages", "toolkit_packages", "device_plugin")
@@ -84,13 +86,31 @@ def _system_python() -> str:
 
 def _ansible_playbook(arguments: list[str], directory: Path) -> int:
     argv = [sys.executable, "-I", "-u", "-m", "ansible", "playbook", *arguments]
-    try:
-        done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, cwd=directory, env=_environment(directory), timeout=_TIMEOUT, check=False
-        )
-    except subprocess.TimeoutExpired:
-        raise GpuNodeError(f"Ansible was stopped after {_TIMEOUT} s, in the task that is named above.") from None
-    return done.returncode
+    with subprocess.Popen(
+        ["timeout", "--foreground", "--kill-after=30", str(_TIMEOUT), *argv],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        cwd=directory,
+        env=_environment(directory),
+    ) as process:
+        for line in without_excerpts(process.stdout or ()):
+            journal.say(line)
+    if process.returncode == _TIMED_OUT:
+        raise GpuNodeError(f"Ansible was stopped after {_TIMEOUT} s, in the task that is named above.")
+    return process.returncode
+
+
+def without_excerpts(lines: Iterable[str]) -> Iterator[str]:
+    """Ansible quotes the lines around a variable that it cannot use, and a password may be among them."""
+    is_quoting = False
+    for line in lines:
+        is_quoting = is_quoting and bool(re.match(r" *([0-9]+( |$)|\^|$)", line))
+        if not is_quoting:
+            yield line.rstrip("\n")
+        is_quoting = is_quoting or line.startswith("Origin: ")
 
 
 def _environment(directory: Path) -> Mapping[str, str]:

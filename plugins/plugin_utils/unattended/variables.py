@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from ...module_utils.errors import GpuNodeError
 
 CONSENT = "nvidia_driver_reboot_ok"
+_NEEDS_QUOTES = "a value that starts with *, &, ! or { needs quotes, and Vault is not read"
 _TRUTH = dict.fromkeys(("true", "yes", "on", "y", "t", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "off", "n", "f", "0"), False)
 
 
 class _Loader(yaml.SafeLoader):
     """With the tag by which Ansible keeps a text from being a template."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        mapping = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in mapping.value]
+        for index, (key, _) in enumerate(mapping.value):
+            if key.value != "<<" and key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        return mapping
 
 
 _Loader.add_constructor("!unsafe", lambda _loader, _node: "")
@@ -53,7 +63,10 @@ def _parse(content: bytes, path: Path) -> dict[str, object]:
         raise GpuNodeError(f"{path} is not UTF-8. Nothing was changed. Save it as that.") from None
     except yaml.MarkedYAMLError as error:
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise GpuNodeError(f"{path} is not valid YAML{where}: {error.problem}. {remedy}") from None
+        # These two quote the value, which may be a password.
+        is_value = isinstance(error, yaml.composer.ComposerError | yaml.constructor.ConstructorError)
+        problem = _NEEDS_QUOTES if is_value else error.problem
+        raise GpuNodeError(f"{path} is not valid YAML{where}: {problem}. {remedy}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise GpuNodeError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. {remedy}") from None
     if values is None:

@@ -99,6 +99,9 @@ def test_ubuntus_dkms_packages_are_adopted_moved_and_exchanged(ubuntu, nvidia):
     assert_whole(ubuntu, result, "580.95.05", "Dual MIT/GPL")
     assert not any("server" in name for name in result["packages"])
 
+    assert ubuntu.module("driver_packages", state="absent")["changed"]
+    assert (ubuntu.held(), ubuntu.module_for(KERNEL)) == ([], ("580.95.05", "Dual MIT/GPL")), "the driver was theirs"
+
 
 @pytest.mark.exhaustive
 def test_each_kernel_gets_the_right_flavour(ubuntu, nvidia):

@@ -205,7 +205,10 @@ def test_variables_as_people_save_them(tmp_path, content, names, consent):
     [
         (None, "cannot be read: No such file"),
         (b"a: 1\npassword: secret: 2\n", "not valid YAML at line 2"),
-        (b"password: !vault secret", "not valid YAML at line 1.*vault"),
+        (b"password: !vault secret", "not valid YAML at line 1.*Vault"),
+        (b"password: *secret", "line 1.*needs quotes"),
+        (b"password: !secret", "line 1.*needs quotes"),
+        (b"a: 1\npassword: secret\na: 2", "line 3: a is given twice"),
         (b"password=secret", "in the form `name: value`"),
         ("a: 1".encode("utf-16"), "not UTF-8"),
         (b"a: \x00", "not valid YAML"),
@@ -218,3 +221,12 @@ def test_broken_variables_are_named_and_not_quoted(tmp_path, content, message):
     with pytest.raises(GpuNodeError, match=message) as raised:
         variables.read(tmp_path / "file")
     assert "secret" not in str(raised.value)
+
+
+def test_ansible_quotes_no_line_of_the_variables(tmp_path, capfd):
+    (tmp_path / "file").write_text('my_password: secret\ngpunode_gpu_count: "{{ typo }}"\n')
+    with pytest.raises(GpuNodeError, match="'typo' is undefined") as raised:
+        playbook.run(variables.read(tmp_path / "file"))
+    printed = "".join(capfd.readouterr())
+    assert "variables.yml:2" in printed
+    assert "secret" not in printed + str(raised.value)
