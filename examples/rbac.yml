@@ -1,6 +1,6 @@
 ---
 # What gpunode.stack.upgrade, gpunode.stack.validate, node_drain and rollout_slot need, and no more.
-# bootstrap needs more, because it deploys the device plugin.
+# bootstrap and remove need rbac-bootstrap.yml too.
 #
 #   kubectl apply -f examples/rbac.yml
 #   kubectl -n kube-system create token gpunode --duration=24h
@@ -58,7 +58,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [gpunode-rollout-default] # one for each pool
+    resourceNames: [gpunode-rollout-default] # one for each gpunode_rollout_name
     verbs: [get, list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -71,8 +71,9 @@ subjects:
   - { kind: ServiceAccount, name: gpunode, namespace: kube-system }
 ---
 # Validation's probe pod. Whoever may create pods in a namespace can use its ServiceAccounts and Secrets, and in
-# kube-system that is close to owning the cluster. To avoid it, move this Role and its binding, with
-# k8s_gpu_stack_namespace, to a namespace that holds nothing else.
+# kube-system that is close to owning the cluster. To avoid it, move this Role, gpunode-rollout and their bindings to a
+# namespace that holds nothing else, and set k8s_gpu_stack_namespace before the first bootstrap. The device plugin and
+# the Lease are there too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

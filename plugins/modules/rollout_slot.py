@@ -56,7 +56,8 @@ options:
     default: false
   selector:
     description: A label selector for the Nodes that the budget is about. Left out, it is C(gpunode.stack/device-plugin)
-      or C(nvidia.com/gpu.present=true) if this Node has that label, and otherwise all Nodes.
+      or C(nvidia.com/gpu.present=true) if this Node has that label, and otherwise all Nodes, of which a percentage is
+      refused.
     type: str
   pool:
     description: Names the Lease, C(gpunode-rollout-POOL). Pools know nothing of each other, so give each its own

@@ -29,7 +29,7 @@ MISMATCH = finding(
     "fail",
     "the loaded module is 570.172.08, libnvidia-ml.so.1 is 580.95.05",
     "library and module versions differ",
-    "Drain the node and run gpunode.stack.bootstrap with nvidia_driver_replace_loaded=true.",
+    "Run gpunode.stack.upgrade, which drains the node and reloads the driver.",
 )
 NO_PLUGIN = finding(
     "plugin.registered",

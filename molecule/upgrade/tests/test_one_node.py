@@ -74,6 +74,15 @@ def test_holders_are_stopped_paused_or_refused(node, upgrades):
     assert upgrades.leftovers() == [f"{node.name} unschedulable"], "the cordon was not ours to lift"
 
 
+@pytest.mark.exhaustive
+def test_a_driver_that_was_installed_behind_our_back_is_loaded(node, upgrades):
+    node.vm.ssh("apt-mark unhold $(apt-mark showhold) && apt-get update && apt-get upgrade --yes", timeout=600)
+    assert "Run gpunode.stack.upgrade" in node.sh("gpunode check || true")
+    upgrades.run().succeeded()
+    assert (upgrades.outcomes(), loaded_driver(node)) == ({node.name: ("upgraded", "reload")}, NEW)
+    assert "libcuda1" in node.sh("apt-mark showhold")
+
+
 def offer_mig_devices(node):
     node.attempt("device_plugin", mig_strategy="mixed", kubeconfig=str(node.lab.kubeconfig)).succeeded()
 

@@ -72,7 +72,7 @@ def versions_agree(node: Node) -> Finding:
         return fail(
             f"the loaded module is {loaded}, {', '.join(differing)}",
             cause="library and module versions differ",
-            fix="Drain the node and run gpunode.stack.bootstrap with nvidia_driver_replace_loaded=true.",
+            fix="Run gpunode.stack.upgrade, which drains the node and reloads the driver.",
         )
     if node.on_disk is None or node.on_disk.version != loaded:
         return warn(

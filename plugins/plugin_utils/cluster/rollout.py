@@ -101,6 +101,7 @@ class Rollout:
 
     def join(self, name: str) -> dict[str, Any]:
         node = self._node(name)
+        self._selector(name)  # so that a plan refuses what the rollout would
         facts = {"holder": self.holder, "cleared_halt": False}
 
         def attempt(ledger: Ledger) -> str:
@@ -209,8 +210,15 @@ class Rollout:
         return self._members[name]
 
     def _selector(self, name: str) -> str:
-        node = self._node(name)
-        return census.selector_for(node) if self._settings.selector is None else self._settings.selector
+        if self._settings.selector is not None:
+            return self._settings.selector
+        selector = census.selector_for(self._node(name))
+        if not selector and "%" in self._policy.budget:
+            raise GpuNodeError(
+                f"No label marks {name} as a GPU Node, so {self._policy.budget} would be of the whole cluster, and "
+                "could be all of its GPUs. Set gpunode_rollout_selector (the module's selector), or give a number."
+            )
+        return selector
 
     def _until(self, duration: float) -> int:
         if duration < 1:

@@ -77,7 +77,9 @@ argument_specs:
         type: str
         default: default
       gpunode_rollout_selector:
-        description: A label selector for the Nodes that the budget counts. Unset, those with our device plugin's label.
+        description: >-
+          A label selector for the Nodes that the budget counts. Unset, those with our DaemonSet's label. Set it with a
+          static or external device plugin.
         type: str
       gpunode_slot_timeout:
         description: Seconds that a node waits for its turn while no node is being worked on.

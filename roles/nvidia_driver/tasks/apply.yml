@@ -85,7 +85,8 @@
     gpu_count: "{{ __nvidia_driver_intent.gpu_count }}"
     persistenced: "{{ __nvidia_driver_intent.persistenced }}"
   vars:
+    __nvidia_driver_promised: "{{ gpunode_node.record.gpu_count | default(0) if gpunode_gpu_count is none else gpunode_gpu_count }}"
     __nvidia_driver_intent:
-      gpu_count: "{{ gpunode_node.record.gpu_count | default(0) if __gpunode_image_build else gpunode_node.gpus | length }}"
+      gpu_count: "{{ __nvidia_driver_promised | int if __gpunode_image_build else gpunode_node.gpus | length }}"
       persistenced: "{{ nvidia_driver_managed | bool }}"
   when: gpunode_node.record | combine(__nvidia_driver_intent) != gpunode_node.record

@@ -112,6 +112,15 @@ def test_two_rollouts_at_once_never_exceed_the_budget(plane, api, start):
     assert plane.cordoned() == {"n18"} and not plane.leases()
 
 
+def test_a_percentage_is_never_taken_of_a_whole_cluster_unasked(plane, start):
+    plane.add_node("static", labels={"pool": "gpu"})
+    run = start(budget="5%")
+    for call in (lambda: run().join("static"), lambda: run().hold("static", "drain", 60)):
+        with pytest.raises(GpuNodeError, match="5% would be of the whole cluster"):
+            call()
+    assert run(selector="pool=gpu").hold("static", "drain", 60)["waiting_for"] == ""
+
+
 def test_a_halt_outlives_its_run_and_only_consent_clears_it(plane, start):
     add_nodes(plane, 4)
     first = start(max_failures=2, budget="3", rollout="job-1", clear_halt=True)

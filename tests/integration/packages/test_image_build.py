@@ -7,8 +7,10 @@ def bootstrap(chroot, *arguments, **variables):
     return playbook("gpunode.stack.bootstrap", chroot.inventory, *arguments, gpunode_image_build=True, **variables)
 
 
-def test_an_image_is_built_once(sealed):
-    bootstrap(sealed).succeeded()
+def test_an_image_is_built_once_and_taken_apart_again(sealed):
+    config = sealed.sh("containerd config dump")
+    bootstrap(sealed, gpunode_gpu_count="8").succeeded()
+    assert '"gpu_count": 8' in sealed.sh("cat /etc/gpunode/node.json")
     assert sealed.versions("nvidia-kernel-open-dkms", "libcuda1") == ["580.95.05-1"] * 2
     assert sealed.versions("nvidia-container-toolkit") == ["1.20.0-1"]
     assert "nvidia-container-runtime" in sealed.sh("containerd config dump")
@@ -19,6 +21,11 @@ def test_an_image_is_built_once(sealed):
     built = sealed.listing()
     assert bootstrap(sealed).succeeded().total("changed") == 0
     assert sealed.listing() == built
+
+    playbook("gpunode.stack.remove", sealed.inventory, gpunode_image_build=True).succeeded()
+    assert sealed.sh("containerd config dump") == config
+    assert sealed.sh("find /etc /usr /var/lib -name '*gpunode*'") == ""
+    assert sealed.sh("dpkg --get-selections '*nvidia*' | sed /deinstall/d") == ""
 
 
 def test_a_host_without_gpus_is_skipped(sealed):

@@ -36,5 +36,9 @@ def test_the_role_serves_apt_and_dnf_nodes_in_one_run(rocky, mirror, repositorie
         assert debian.versions("libcuda1") == ["595.71.05-1"]
         assert rocky.module_for(enterprise.KERNEL)[0] == "595.71.05"
         assert playbook(site, inventory).succeeded().total("changed") == 0
+
+        playbook("gpunode.stack.remove", inventory).succeeded()
+        assert [node.sh("find /etc /usr /var/lib -name '*gpunode*'") for node in (debian, rocky)] == ["", ""]
+        assert "nvidia" not in rocky.sh("rpm -qa; cat /etc/dnf/plugins/versionlock.list")
     finally:
         debian.remove()

@@ -1,0 +1,43 @@
+---
+# What gpunode.stack.bootstrap and gpunode.stack.remove need on top of rbac.yml. Whoever may write a DaemonSet can run
+# anything on every node, so leave this out for an account that only validates and upgrades.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpunode-bootstrap
+rules:
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get, create, patch, delete]
+  # Notice a pool's DaemonSet in another namespace.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpunode-bootstrap
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpunode-bootstrap }
+subjects:
+  - { kind: ServiceAccount, name: gpunode, namespace: kube-system }
+---
+# In k8s_gpu_stack_namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpunode-device-plugin
+  namespace: kube-system
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpunode-device-plugin
+  namespace: kube-system
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpunode-device-plugin }
+subjects:
+  - { kind: ServiceAccount, name: gpunode, namespace: kube-system }
