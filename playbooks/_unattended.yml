@@ -5,6 +5,7 @@
   gather_facts: false
   vars:
     ansible_pipelining: true
+    __gpunode_caller_reboots: true
     __gpunode_mig_reboot_reason: "{{ __nvidia_driver_mig.reboot_reason | default('') }}"
     # kops's nodeup brings containerd only when a machine boots.
     __gpunode_driver_only: "{{ __gpunode_image_build and not gpunode_node.runtime }}"

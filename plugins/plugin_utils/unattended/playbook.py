@@ -27,6 +27,7 @@ _DOWNLOADING = ("nvidia_repository", "driver_packages", "toolkit_packages", "dev
 _CONFIG = """[defaults]
 nocolor = true
 nocows = true
+no_target_syslog = true
 display_skipped_hosts = false
 callback_result_format = yaml
 """

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
-from ...module_utils.driver import boot_unit
 from ...module_utils.errors import GpuNodeError
 from ...module_utils.host import commands
+from ...module_utils.host.files import write_atomically
 from ...module_utils.unattended.stored import Progress
 from .playbook import Outcome
 from .variables import CONSENT
 
-_UNIT = "gpunode-reboot.service"
+# A file, because systemd 252 cannot give a transient unit a job timeout.
+_UNIT = Path("/run/systemd/system/gpunode-reboot.service")
+_TEXT = """[Unit]
+Description=Reboot for the GPU stack, once cloud-init has ended
+After=cloud-final.service
+JobTimeoutSec=600
+JobTimeoutAction=reboot
+
+[Service]
+Type=oneshot
+ExecStart=systemctl --no-block reboot
+"""
 
 
 def plan(due: Outcome, progress: Progress, *, inputs: str, boot_id: str, consent: bool, may_disrupt: bool) -> Progress:
@@ -32,7 +44,5 @@ def plan(due: Outcome, progress: Progress, *, inputs: str, boot_id: str, consent
 
 def request() -> None:
     """cloud-init never goes back to a script that was cut off, so systemd lets it end first, for ten minutes."""
-    if not boot_unit.is_starting(_UNIT):
-        order = ("After=cloud-final.service", "JobTimeoutSec=600", "JobTimeoutAction=reboot")
-        options = ["--no-block", "--collect", f"--unit={_UNIT}", *(f"--property={setting}" for setting in order)]
-        commands.output(["systemd-run", *options, "systemctl", "--no-block", "reboot"])
+    write_atomically(_UNIT, _TEXT.encode())
+    commands.output(["systemctl", "start", "--no-block", _UNIT.name])

@@ -14,7 +14,7 @@
       {{ 'Drain and reboot the node' if gpunode_node.joined else 'Reboot, or set nvidia_driver_reboot_ok=true' }},
       then run again.
       {{ 'Not yet, because ' ~ __nvidia_driver_modules.next_boot_problem if __nvidia_driver_modules.next_boot_problem else '' }}
-  when: not __nvidia_driver_may_reboot
+  when: not (__nvidia_driver_may_reboot or __gpunode_caller_reboots | default(false))
 
 - name: Publish whether a reboot was made, or is due
   ansible.builtin.set_fact:
