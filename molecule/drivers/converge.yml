@@ -1,3 +1,0 @@
----
-- name: Bootstrap the node
-  ansible.builtin.import_playbook: gpunode.stack.bootstrap
