@@ -37,7 +37,7 @@ def require_quiet_boot(instance):
     assert "the node is only checked" in journal
     assert "TASK" not in journal
     assert instance.node.containerd_starts() == 1
-    assert len(instance.times("kubelet.service", "Started kubelet")) == 1
+    assert len(instance.times("kubelet.service", "Started kubelet")) == 1, instance.journal("--boot", unit="kubelet")
     assert files() ^ before == set()
 
 
@@ -82,4 +82,6 @@ def test_a_bare_machine_becomes_a_fit_node_through_a_reboot(bare_instance):
     start_gpu_pod(instance.lab, "work", "nvidia-smi -L")
     assert "H100" in instance.lab.kubectl("logs", "work")
 
+    instance.sh("sync")
+    instance.lab.save("unattended")
     require_quiet_boot(instance)
