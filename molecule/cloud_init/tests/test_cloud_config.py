@@ -37,7 +37,9 @@ def require_quiet_boot(instance):
     assert "the node is only checked" in journal
     assert "TASK" not in journal
     assert instance.node.containerd_starts() == 1
-    assert len(instance.times("kubelet.service", "Started kubelet")) == 1, instance.journal("--boot", unit="kubelet")
+    assert len(instance.times("kubelet.service", "Started kubelet.service")) == 1, instance.journal(
+        "--boot", unit="kubelet"
+    )
     assert files() ^ before == set()
 
 
@@ -76,12 +78,14 @@ def test_a_bare_machine_becomes_a_fit_node_through_a_reboot(bare_instance):
     instance.require_fit()
     assert instance.node.boot_id() != first_boot
     assert instance.journal().count("Rebooting, because nouveau is in use") == 1
-    assert "Started kubelet" not in instance.journal("--boot=-1", unit="kubelet.service")
+    assert "Started kubelet.service" not in instance.journal("--boot=-1", unit="kubelet.service")
     instance.await_gpus()
-    assert min(instance.times("kubelet.service", "Started kubelet")) > instance.times("gpunode-unattended", "is fit")[0]
+    assert (
+        min(instance.times("kubelet.service", "Started kubelet.service"))
+        > instance.times("gpunode-unattended", "is fit")[0]
+    )
     start_gpu_pod(instance.lab, "work", "nvidia-smi -L")
     assert "H100" in instance.lab.kubectl("logs", "work")
 
-    instance.sh("sync")
     instance.lab.save("unattended")
     require_quiet_boot(instance)

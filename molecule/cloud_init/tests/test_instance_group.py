@@ -54,7 +54,7 @@ def require_nodeup_then_us_then_kubelet(instance):
         instance.times("kops-configuration", "Finished")[0],
         instance.times(UNIT, "PLAY [")[0],
         instance.times(UNIT, "is fit")[0],
-        *instance.times("kubelet", "Started kubelet"),
+        *instance.times("kubelet", "Started kubelet.service"),
     ]
     assert order == sorted(order)
     assert len(order) == 4
@@ -89,4 +89,4 @@ def test_the_hook_as_nodeup_starts_it_at_two_boots(instance):
     instance.require_fit()
     assert "TASK" not in instance.journal("--boot")
     assert instance.node.containerd_starts() == 1
-    assert len(instance.times("kubelet", "Started kubelet")) == 1
+    assert len(instance.times("kubelet", "Started kubelet.service")) == 1
