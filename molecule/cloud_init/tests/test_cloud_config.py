@@ -37,9 +37,7 @@ def require_quiet_boot(instance):
     assert "the node is only checked" in journal
     assert "TASK" not in journal
     assert instance.node.containerd_starts() == 1
-    assert len(instance.times("kubelet.service", "Started kubelet.service")) == 1, instance.journal(
-        "--boot", unit="kubelet"
-    )
+    assert len(instance.times("kubelet", "Started kubelet.service")) == 1
     assert files() ^ before == set()
 
 
@@ -87,5 +85,4 @@ def test_a_bare_machine_becomes_a_fit_node_through_a_reboot(bare_instance):
     start_gpu_pod(instance.lab, "work", "nvidia-smi -L")
     assert "H100" in instance.lab.kubectl("logs", "work")
 
-    instance.lab.save("unattended")
     require_quiet_boot(instance)
