@@ -35,7 +35,8 @@ def test_another_roles_variable_gets_a_warning():
 def test_no_variable_that_the_roles_set_or_read_is_refused():
     texts = [path.read_text() for path in (*ROOT.glob("roles/*/*/*.yml"), *ROOT.glob("playbooks/*.yml"))]
     used = {name for text in texts for name in re.findall(rf"(?<![.\w])_*(?:{'|'.join(ROLES)})_\w+", text)}
-    assert variables.review(used - {"gpunode_restart_queue", "gpunode_upgrade_members"}, ROLES, []) == []
+    groups = {name for text in texts for name in re.findall(r"group_by:\s+key: (\w+)", text)}
+    assert variables.review(used - groups, ROLES, []) == []
 
 
 @pytest.mark.parametrize("role", ROLES)
