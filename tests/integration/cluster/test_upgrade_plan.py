@@ -24,7 +24,8 @@ class Fleet:
         """Its Node is node-NAME."""
         identity = {"boot_id": str(uuid.uuid4()), "system_uuid": str(uuid.uuid4()), "hostname": name}
         for suffix in ("", "-clone")[:nodes]:
-            self.plane.add_node(f"node-{name}{suffix}", boot_id=identity["boot_id"])
+            labels = {"nvidia.com/gpu.present": "true"}
+            self.plane.add_node(f"node-{name}{suffix}", boot_id=identity["boot_id"], labels=labels)
         self.hosts.answering(name, identity=identity)
         directory = self.hosts.directory / name
         node = json.loads((directory / "node_info.json").read_text())["node"]
