@@ -9,7 +9,7 @@ from tests.lab.host import run as run_on_host
 from tests.support.ansible_runs import ROOT, run
 
 EXAMPLES = ROOT / "examples"
-MODULE = "ansible_collections.gpunode.stack.plugins.module_utils.unattended"
+MODULE = "ansible_collections.gpunode.stack.plugins.module_utils.unattended.cli"
 COMMAND = "/usr/local/sbin/gpunode-unattended"
 VARIABLES = "/etc/gpunode/variables.yml"
 _SHIPPED = [ROOT / part for part in ("galaxy.yml", "requirements.txt", "meta", "playbooks", "plugins", "roles")]

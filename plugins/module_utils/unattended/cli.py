@@ -166,3 +166,7 @@ def _remove(_: argparse.Namespace) -> None:
     for step in service.removal_steps():
         journal.say(step.summary)
         step.apply()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
