@@ -41,7 +41,7 @@ def ours(lab):
     with tempfile.TemporaryDirectory() as directory:
         upgrades = Upgrades(lab, Path(directory))
         upgrades.run(nvidia_driver_version=NEW).succeeded()
-        return upgrades.results()[lab.node_name]["phases"]
+        return {phase["name"]: phase["seconds"] for phase in upgrades.results()[lab.node_name]["phases"]}
 
 
 def plain(lab):
