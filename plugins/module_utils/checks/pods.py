@@ -12,7 +12,7 @@ def devices_kept(node: Node) -> Finding:
     if not node.lost_containers:
         return ok("no running container has lost its GPUs")
     return (fail if node.expected.fail_on_broken_pods else warn)(
-        listing(map(gpu_users.describe, node.lost_containers)),
+        listing(map(gpu_users.describe, node.lost_containers), most=8),
         cause="running containers have lost their GPUs, so new processes in them cannot open one",
         fix="Make the pods anew. Validating with gpunode_repair=true evicts those that have a controller.",
     )
@@ -22,7 +22,7 @@ def safe_from_reloads(node: Node) -> Finding:
     if not node.exposed_containers:
         return ok("no running container would lose its GPUs when systemd reloads")
     return warn(
-        listing(map(gpu_users.describe, node.exposed_containers)),
+        listing(map(gpu_users.describe, node.exposed_containers), most=8),
         cause="running containers will lose their GPUs when systemd next reloads",
         fix="Run gpunode.stack.bootstrap, then make the pods anew. A device plugin of your own has to pass device "
         "specs or use CDI.",

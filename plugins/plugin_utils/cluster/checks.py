@@ -160,7 +160,7 @@ def _no_rejected_pods(subject: Subject) -> Finding:
     if not dead:
         return ok("no GPU pod has died of UnexpectedAdmissionError")
     return (fail if subject.params["fail_on_broken_pods"] else warn)(
-        listing(pods.label(pod) + (" (no controller)" if pods.why_not_replaced(pod) else "") for pod in dead),
+        listing((pods.label(pod) + (" (no controller)" if pods.why_not_replaced(pod) else "") for pod in dead), most=8),
         cause="GPU pods died of UnexpectedAdmissionError: the kubelet had no healthy GPU for them, as after a reset",
         fix="Validating with gpunode_repair=true clears those that have a controller. Delete the others and create "
         "them again. Drain before a reboot, and see k8s_gpu_stack_survive_reset.",
