@@ -40,7 +40,11 @@ def write_atomically(path: Path, content: bytes, *, scanned: str | None = None) 
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
-    directory = os.open(target.parent, os.O_RDONLY)
+    sync_directory(target.parent)
+
+
+def sync_directory(path: Path) -> None:
+    directory = os.open(path, os.O_RDONLY)
     try:
         os.fsync(directory)
     finally:

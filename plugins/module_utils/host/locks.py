@@ -34,35 +34,42 @@ def acquire(lock: Callable[[int, int], None], handle: int, *, timeout: float, in
 
 
 @contextlib.contextmanager
-def held(path: Path, timeout: float) -> Iterator[None]:
-    """A record lock, because a forked child that never ends must not inherit it."""
-    path.parent.mkdir(mode=0o755, exist_ok=True)
-    handle = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+def _holding(
+    lock: Callable[[int, int], None], handle: int, *, timeout: float, interval: float, busy: str
+) -> Iterator[None]:
+    """Closes the handle afterwards. `busy` is the error at the deadline."""
     try:
-        if not acquire(fcntl.lockf, handle, timeout=timeout, interval=0.5):
-            raise BusyError(
-                f"The boot gate or its recovery is still at work on the GPUs after {timeout:g} s. "
-                "See `journalctl -t gpunode`, then try again."
-            )
+        if not acquire(lock, handle, timeout=timeout, interval=interval):
+            raise BusyError(busy)
         yield
     finally:
         os.close(handle)
 
 
 @contextlib.contextmanager
+def held(path: Path, timeout: float) -> Iterator[None]:
+    """A record lock, because a forked child that never ends must not inherit it."""
+    path.parent.mkdir(mode=0o755, exist_ok=True)
+    busy = (
+        f"The boot gate or its recovery is still at work on the GPUs after {timeout:g} s. "
+        "See `journalctl -t gpunode`, then try again."
+    )
+    with _holding(
+        fcntl.lockf, os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), timeout=timeout, interval=0.5, busy=busy
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def editing(directory: Path) -> Iterator[None]:
     """For reading a file in it and writing that back."""
     directory.mkdir(mode=0o755, parents=True, exist_ok=True)
-    handle = os.open(directory, os.O_RDONLY)
-    try:
-        if not acquire(fcntl.flock, handle, timeout=_LONGEST_EDIT, interval=0.05):
-            raise BusyError(
-                f"Another process has had {directory} locked for {_LONGEST_EDIT} s, so nothing in it was changed. "
-                "`lslocks` names it. Run again once it has ended."
-            )
+    busy = (
+        f"Another process has had {directory} locked for {_LONGEST_EDIT} s, so nothing in it was changed. "
+        "`lslocks` names it. Run again once it has ended."
+    )
+    with _holding(fcntl.flock, os.open(directory, os.O_RDONLY), timeout=_LONGEST_EDIT, interval=0.05, busy=busy):
         yield
-    finally:
-        os.close(handle)
 
 
 def without_recovery() -> contextlib.AbstractContextManager[None]:

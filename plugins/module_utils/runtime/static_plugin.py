@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 
 from ..errors import GpuNodeError
 from ..host import gpu_users, locks, processes, waiting
-from ..host.files import read_text, write_atomically
+from ..host.files import read_text, sync_directory, write_atomically
 from ..plan import Diff, Plan, Step, remove_file, set_file
 from . import plugin_image, static_pods
 
@@ -176,17 +175,7 @@ def _store(state: State) -> None:
         elif read_text(path) != text:
             write_atomically(path, text.encode())  # the kubelet passes over the draft, whose name is hidden
     if not state.served and state.path.parent.is_dir():
-        with _opened(state.path.parent) as directory:
-            os.fsync(directory)  # or a power cut could bring a paused plugin back
-
-
-@contextlib.contextmanager
-def _opened(directory: Path) -> Iterator[int]:
-    handle = os.open(directory, os.O_RDONLY)
-    try:
-        yield handle
-    finally:
-        os.close(handle)
+        sync_directory(state.path.parent)  # or a power cut could bring a paused plugin back
 
 
 def _plugins(*, ours: bool) -> list[processes.Process]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..errors import GpuNodeError
-from ..host import systemd
+from ..host import locks, systemd
 from . import journal, stored
 from .journal import NAME
 from .stored import Settings
@@ -154,10 +154,8 @@ def _lock() -> None:
     """A record lock lasts through the hand-over, and is not inherited by a check that hangs in the driver."""
     handle = os.open(stored.DIRECTORY / "lock", os.O_WRONLY | os.O_CREAT, 0o600)
     os.set_inheritable(handle, True)
-    try:
-        fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise GpuNodeError(f"Another run is at work on this machine. Follow it with `journalctl -fu {NAME}`.") from None
+    if not locks.acquire(fcntl.lockf, handle, timeout=0, interval=0):
+        raise GpuNodeError(f"Another run is at work on this machine. Follow it with `journalctl -fu {NAME}`.")
 
 
 def _remove(_: argparse.Namespace) -> None:
