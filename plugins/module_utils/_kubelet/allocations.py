@@ -11,10 +11,10 @@ from .._base.errors import GpuNodeError
 from .._base.files import read_text
 from .._formats import grpc
 from .._gpu import access, gpu_users
+from . import claims
 from .pod_resources import GPU_RESOURCE_PREFIX, SOCKET, uuid_of
 
 CHECKPOINT = access.PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
-CLAIMED = "claim"  # stands for the devices of a resource claim, whose names do not say which GPUs they are
 _METHOD = "/v1.PodResourcesLister/List"
 
 _Listed = Mapping[str, Mapping[str, set[str]]]  # devices, by pod and container
@@ -23,11 +23,11 @@ _Listed = Mapping[str, Mapping[str, set[str]]]  # devices, by pod and container
 class Allocation(NamedTuple):
     pod: str  # NAMESPACE/NAME, or its UID until the kubelet has begun to start it
     container: str
-    device: str  # the UUID of a GPU or a MIG device
+    device: str  # the UUID of a GPU or a MIG device, or claims.UNKNOWN
 
 
 def read(kubelet_root: Path, timeout: float = 10) -> set[Allocation]:
-    listed = _parse(grpc.call(kubelet_root / SOCKET, _METHOD, b"", timeout=timeout))
+    listed = _parse(grpc.call(kubelet_root / SOCKET, _METHOD, b"", timeout=timeout), claims.prepared(kubelet_root))
     found = {
         Allocation(pod, container, device)
         for pod, containers in listed.items()
@@ -47,23 +47,26 @@ def parents(uuids: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _parse(reply: bytes) -> _Listed:
+def _parse(reply: bytes, prepared: Mapping[str, str]) -> _Listed:
     """Read `pod_resources` (1), each with `name` (1), `namespace` (2) and `containers` (3), which have a `name` (1)."""
     listed: dict[str, dict[str, set[str]]] = {}
     for pod in grpc.strings(reply, 1):
         containers = listed.setdefault(f"{_text(pod, 2)}/{_text(pod, 1)}", {})
         for container in grpc.strings(pod, 3):
-            containers.setdefault(_text(container, 1), set()).update(_devices(container))
+            containers.setdefault(_text(container, 1), set()).update(_devices(container, prepared))
     return listed
 
 
-def _devices(container: bytes) -> Iterator[str]:
+def _devices(container: bytes, prepared: Mapping[str, str]) -> Iterator[str]:
     """Read `devices` (2), each with `resource_name` (1) and `device_ids` (2), and `dynamic_resources` (5)."""
     for entry in grpc.strings(container, 2):
         if _text(entry, 1).startswith(GPU_RESOURCE_PREFIX):
             yield from (uuid_of(name.decode(errors="replace")) for name in grpc.strings(entry, 2))
-    if any(b"nvidia.com" in claim for claim in grpc.strings(container, 5)):
-        yield CLAIMED
+    for claim in grpc.strings(container, 5):
+        # Each of its `claim_resources` (4) has `cdi_devices` (1), and lately `driver_name` (2) and `device_name` (4).
+        for resource in grpc.strings(claim, 4):
+            if claims.DRIVER in (_text(resource, 2) or _text(resource, 1)):
+                yield prepared.get(_text(resource, 4), claims.UNKNOWN)
 
 
 def _text(message: bytes, field: int) -> str:

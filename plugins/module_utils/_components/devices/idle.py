@@ -14,7 +14,7 @@ from typing import Literal
 
 from ..._base.errors import GpuNodeError
 from ..._gpu.smi_report import Gpu
-from ..._kubelet import allocations, pod_resources
+from ..._kubelet import allocations, claims, pod_resources
 from ..machine import Machine
 
 ALLOCATED = "allocated to a pod"
@@ -50,6 +50,7 @@ def allocated(machine: Machine, known: Collection[str]) -> set[str]:
     if not (machine.kubelet.running or (root / pod_resources.SOCKET).exists()):
         return set()
     ids = {each.device for each in allocations.read(root, timeout=5)}
+    ids.update(claims.prepared(root).values())  # the kubelet leaves out those of init containers
     return ids if ids <= set(known) else set(known)
 
 
