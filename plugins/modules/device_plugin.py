@@ -65,6 +65,19 @@ options:
     description: Fail a container that asks for more than one share, which would get it no more GPU time.
     type: bool
     default: false
+  mps:
+    description: For C(nvidia.com/gpu), how many pods may share each GPU through MPS. The plugin waits for the node's
+      control daemon, which the role k8s_gpu_stack sets up.
+    type: dict
+    default: {}
+  mps_rename:
+    description: Offer the shares of MPS as C(nvidia.com/gpu.shared).
+    type: bool
+    default: false
+  mps_limit_one:
+    description: Fail a container that asks for more than one share of MPS, which would get it no more of a GPU.
+    type: bool
+    default: true
   flags:
     description: The plugin's flags, by name and without the dashes. A list is joined with commas.
     type: dict

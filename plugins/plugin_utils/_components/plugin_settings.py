@@ -1,4 +1,4 @@
-"""Turn the operator's flags and time-slicing into what NVIDIA's device plugin reads.
+"""Turn the operator's flags and sharing into what NVIDIA's device plugin reads.
 
 A plugin that dislikes a setting exits on every node of its pool, so what can be refused is refused here.
 """
@@ -14,7 +14,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._components.device_plugin.static_plugin import MARKER
-from ...module_utils._gpu import access
+from ...module_utils._gpu import access, mps
 
 _SWITCH = ("true", "false")
 _CDI = ("cdi-annotations", "cdi-cri")
@@ -51,7 +51,7 @@ _ALIASES = {
     "NVIDIA_CTK_PATH": "NVIDIA_CDI_HOOK_PATH",
 }
 _RESERVED = {
-    "CONFIG_FILE": "The pod has no file but the one that time_slicing makes",
+    "CONFIG_FILE": "The pod has no file but the one that time_slicing or mps makes",
     "DRIVER_ROOT_CTR_PATH": "The collection mounts the driver's root itself",
     "MIG_STRATEGY": "Set k8s_gpu_stack_device_plugin_mig_strategy (the module's mig_strategy) instead",
     access.MARKER: "Set k8s_gpu_stack_gpu_access instead",
@@ -65,6 +65,7 @@ class Settings:
     args: tuple[str, ...] = ()
     config: str = ""
     warnings: tuple[str, ...] = ()
+    has_mps: bool = False
 
 
 def parse(params: Mapping[str, Any]) -> Settings:
@@ -82,7 +83,14 @@ def parse(params: Mapping[str, Any]) -> Settings:
             "With pass-device-specs off and no CDI device list strategy, only the toolkit gives pods their devices. In "
             "its legacy mode, running pods then lose their GPUs at any `systemctl daemon-reload`. Leave the flag on."
         )
-    return Settings(dict(sorted(env.items())), tuple(args), _config(params), tuple(warnings))
+    sharing = _sharing(params)
+    if "mps" in sharing and env.setdefault("MPS_ROOT", str(mps.ROOT)) != str(mps.ROOT):
+        raise GpuNodeError(
+            f"mps-root is {env['MPS_ROOT']}, but the node's MPS daemon listens in {mps.ROOT}, so pods would not find "
+            "it. Leave the flag out."
+        )
+    config = json.dumps({"version": "v1", "sharing": sharing}, indent=2) + "\n" if sharing else ""
+    return Settings(dict(sorted(env.items())), tuple(args), config, tuple(warnings), "mps" in sharing)
 
 
 def environment(flags: Mapping[str, Any], env: Mapping[str, Any]) -> dict[str, str]:
@@ -150,7 +158,29 @@ def as_text(name: str, value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _config(params: Mapping[str, Any]) -> str:
+def _sharing(params: Mapping[str, Any]) -> dict[str, Any]:
+    sliced, clients = _time_slices(params), mps.replicas(params["mps"])
+    if clients == 1:
+        return {"timeSlicing": _replicated(params, "time_slicing", sliced)} if sliced else {}
+    if sliced:
+        raise GpuNodeError("Both time_slicing and mps share the GPUs, and the device plugin can do only one. Keep one.")
+    if params["mig_strategy"] == "mixed":
+        raise GpuNodeError(
+            "mps is set with the MIG strategy mixed, so the device plugin would exit. Give the nodes with MPS a pool "
+            "of their own, with the strategy none."
+        )
+    return {"mps": _replicated(params, "mps", {mps.RESOURCE: clients})}
+
+
+def _replicated(params: Mapping[str, Any], option: str, replicas: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        "renameByDefault": params[f"{option}_rename"],
+        "failRequestsGreaterThanOne": params[f"{option}_limit_one"],
+        "resources": [{"name": name, "replicas": count} for name, count in sorted(replicas.items())],
+    }
+
+
+def _time_slices(params: Mapping[str, Any]) -> dict[str, int]:
     replicas: dict[str, int] = {}
     for name, count in params["time_slicing"].items():
         resource = _resource(str(name), params["mig_strategy"])
@@ -162,13 +192,7 @@ def _config(params: Mapping[str, Any]) -> str:
             )
         replicas[resource] = int(count)
     # The plugin exits at a single replica, which only means that the device is not shared.
-    shared = [{"name": name, "replicas": count} for name, count in sorted(replicas.items()) if count > 1]
-    slicing = {
-        "renameByDefault": params["time_slicing_rename"],
-        "failRequestsGreaterThanOne": params["time_slicing_limit_one"],
-        "resources": shared,
-    }
-    return json.dumps({"version": "v1", "sharing": {"timeSlicing": slicing}}, indent=2) + "\n" if shared else ""
+    return {name: count for name, count in replicas.items() if count > 1}
 
 
 def _resource(name: str, mig_strategy: str) -> str:

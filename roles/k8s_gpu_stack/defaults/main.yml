@@ -14,6 +14,9 @@ k8s_gpu_stack_device_plugin_node_selector: {}
 k8s_gpu_stack_device_plugin_time_slicing: {}
 k8s_gpu_stack_device_plugin_time_slicing_rename: false
 k8s_gpu_stack_device_plugin_time_slicing_limit_one: false
+k8s_gpu_stack_device_plugin_mps: {}
+k8s_gpu_stack_device_plugin_mps_rename: false
+k8s_gpu_stack_device_plugin_mps_limit_one: true
 k8s_gpu_stack_device_plugin_flags: {}
 k8s_gpu_stack_device_plugin_env: {}
 k8s_gpu_stack_device_plugin_resources: {}

@@ -75,6 +75,19 @@ argument_specs:
         description: Fail a container that asks for more than one share, which would get it no more GPU time.
         type: bool
         default: false
+      k8s_gpu_stack_device_plugin_mps:
+        description: For nvidia.com/gpu, how many pods may share each GPU through MPS. Each gets an equal part of its memory
+          and threads.
+        type: dict
+        default: {}
+      k8s_gpu_stack_device_plugin_mps_rename:
+        description: Offer the shares of MPS as nvidia.com/gpu.shared.
+        type: bool
+        default: false
+      k8s_gpu_stack_device_plugin_mps_limit_one:
+        description: Fail a container that asks for more than one share of MPS, which would get it no more of a GPU.
+        type: bool
+        default: true
       k8s_gpu_stack_device_plugin_flags:
         description: The plugin's flags, by name and without the dashes.
         type: dict

@@ -92,7 +92,7 @@ def test_a_node_leaves_one_pool_before_it_joins_another(serving):
 def test_time_slicing_does_not_change_under_a_pod_that_has_a_gpu(serving, pool):
     serving.add_pod("training", "a", container=GPU)
     assert plan(serving, pool=pool, flags={"fail-on-init-error": False}).steps
-    with pytest.raises(GpuNodeError, match=r"time-slicing of Node a would change .*default/training"):
+    with pytest.raises(GpuNodeError, match=r"sharing of Node a would change .*default/training"):
         plan(serving, pool=pool, time_slicing={"gpu": 2})
 
 
@@ -101,7 +101,7 @@ def test_a_drained_node_does_not_change_the_time_slicing_of_a_busy_pool(serving)
     serving.add_node("b", labels={PLUGIN_LABEL: "default"})
     serving.add_pod("training", "b", container=GPU)
     assert plan(serving, time_slicing={"gpu": 2}, time_slicing_limit_one=True).steps
-    with pytest.raises(GpuNodeError, match="time-slicing of Node b would change"):
+    with pytest.raises(GpuNodeError, match="sharing of Node b would change"):
         plan(serving)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._components.device_plugin import static_plugin
-from ....module_utils._gpu import access, xid
+from ....module_utils._gpu import access, mps, xid
 from ..._kube.api import Object
 from ..._kube.names import PLUGIN_LABEL, check_name
 from ..plugin_settings import Settings
@@ -25,6 +25,8 @@ _DEBIAN_LIBRARIES = [f"{_DRIVER_ROOT}/usr/lib/{machine}-linux-gnu/nvidia/current
 _CDI_SPECS = "/var/run/cdi"
 # Each node says how its toolkit is to be told of GPUs. One that does not gets the pod's own strategy.
 _START = f'[ ! -e "${access.MARKER}" ] || export {access.STRATEGY}="$(cat "${access.MARKER}")"; exec "$0" "$@"'
+# The plugin asks MPS's daemon through the driver's own program, which no runtime may have put into its container.
+_FIND_MPS = f'PATH="$PATH:{_DRIVER_ROOT}/usr/bin"; '
 # The plugin would withdraw a sound GPU for these, until it restarts.
 _HARMLESS_XIDS = ",".join(map(str, sorted(xid.HARMLESS.difference(xid.MAY_LEAVE_A_REMAP))))
 CONFIG_ANNOTATION = "gpunode.stack/config"
@@ -168,10 +170,16 @@ def _plugin_pod(plugin: Plugin, config_source: Object, *, has_handler: bool) -> 
     if plugin.settings.config:
         mount("config", config_source, "/config", readOnly=True)
         env["CONFIG_FILE"] = f"/config/{static_plugin.CONFIG.name}"
+    if plugin.settings.has_mps:
+        # With propagation, a plugin that starts before the daemon still gets the daemon's shared memory.
+        for name, source, path in (("mps-root", mps.ROOT, "/mps"), ("mps-shm", mps.SHM, "/dev/shm")):
+            directory = {"hostPath": {"path": str(source), "type": "DirectoryOrCreate"}}
+            mount(name, directory, path, mountPropagation="HostToContainer")
+    start = _FIND_MPS + _START if plugin.settings.has_mps else _START
     container = {
         "name": "device-plugin",
         "image": plugin.image,
-        "command": ["sh", "-c", _literal(_START), "nvidia-device-plugin"],
+        "command": ["sh", "-c", _literal(start), "nvidia-device-plugin"],
         **({"args": [_literal(argument) for argument in plugin.settings.args]} if plugin.settings.args else {}),
         "env": [{"name": name, "value": _literal(value)} for name, value in {**env, **plugin.settings.env}.items()],
         **({"resources": plugin.resources} if plugin.resources else {}),

@@ -1,4 +1,4 @@
-"""Other time-slicing gives the devices other ids, so the kubelet would hand out again those that pods are using."""
+"""Other sharing gives the devices other ids, so the kubelet would hand out again those that pods are using."""
 
 from collections.abc import Sequence
 
@@ -46,6 +46,6 @@ def _refuse_users(running: Sequence[Object], remedy: str) -> None:
     users = [pod for pod in running if gpu_pods.shows_gpu(pod) and not drain_rules.daemon_set_of(pod)]
     if users:
         raise GpuNodeError(
-            f"The time-slicing of Node {users[0]['spec']['nodeName']} would change while pods have its GPUs: "
+            f"The sharing of Node {users[0]['spec']['nodeName']} would change while pods have its GPUs: "
             f"{listing(map(pods.label, users))}. Their GPUs would be offered to other pods as free. {remedy}"
         )

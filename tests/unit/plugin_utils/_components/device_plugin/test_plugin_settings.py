@@ -72,6 +72,12 @@ def test_the_static_pod_refers_to_nothing_in_the_cluster_and_restarts_for_a_new_
         ({"env": {"A B": 1}}, "no name for a variable"),
         ({"flags": {"gds-enabled": True}, "env": {"GDS_ENABLED": "no"}}, "given twice"),
         ({"flags": {"device-list-strategy": "envvar"}, "runtime_class": ""}, "pods would get no driver"),
+        ({"mps": {"mig-1g.10gb": 2}}, "only whole GPUs"),
+        ({"mps": {"gpu": 2, "nvidia.com/gpu": 2}}, "Give one entry"),
+        *(({"mps": {"gpu": count}}, "from 1 to 48") for count in (0, 49, 2.5, "many", True, None)),
+        ({"mps": {"gpu": 2}, "time_slicing": {"gpu": 2}}, "can do only one"),
+        ({"mps": {"gpu": 2}, "mig_strategy": "mixed"}, "would exit"),
+        ({"mps": {"gpu": 2}, "flags": {"mps-root": "/run/mps"}}, "would not find it"),
         ({"time_slicing": {"replicas": 4}}, "none of the device plugin's resources"),
         ({"time_slicing": {"mig-1g.10gb": 2}, "mig_strategy": "single"}, "every device is nvidia.com/gpu"),
         ({"time_slicing": {"gpu": 2, "nvidia.com/gpu": 3}}, "twice"),
@@ -113,6 +119,21 @@ def test_a_newer_plugins_flag_is_passed_on_as_plain_text():
 def test_a_mig_profile_is_shared_by_its_resources_name():
     config = json.loads(plugin(time_slicing={"mig-1g.10gb+me": "2", "gpu": 1}, mig_strategy="mixed").settings.config)
     assert config["sharing"]["timeSlicing"]["resources"] == [{"name": "nvidia.com/mig-1g.10gb.me", "replicas": 2}]
+
+
+def test_mps_gives_the_plugin_its_sharing_and_the_daemons_directories():
+    assert plugin(mps={"gpu": 1}) == plugin()
+    shaped = plugin(mps={"gpu": "4"})
+    shares = [{"name": "nvidia.com/gpu", "replicas": 4}]
+    assert json.loads(shaped.settings.config)["sharing"] == {
+        "mps": {"renameByDefault": False, "failRequestsGreaterThanOne": True, "resources": shares}
+    }
+    for pod in (manifests.static_pod(shaped)["spec"], manifests.daemon_set(shaped)["spec"]["template"]["spec"]):
+        (container,) = pod["containers"]
+        sources = {volume["name"]: volume.get("hostPath", {}).get("path") for volume in pod["volumes"]}
+        mounts = {mount["mountPath"]: sources[mount["name"]] for mount in container["volumeMounts"]}
+        assert (mounts["/mps"], mounts["/dev/shm"]) == ("/run/nvidia/mps", "/run/nvidia/mps/shm")
+        assert {"name": "MPS_ROOT", "value": "/run/nvidia/mps"} in container["env"]
 
 
 def pool(settings, name="default", server="one", nodes=0, member=False):
