@@ -9,10 +9,11 @@
 
 #define MAX_QUERY 32
 
-enum { INDEX, UUID, NAME, BUS_ID, DRIVER, PERSISTENCE, MIG, MIG_PENDING, FABRIC, FABRIC_STATUS, SERIAL, FIELDS };
+enum { INDEX, UUID, NAME, BUS_ID, DRIVER, PERSISTENCE, MIG, MIG_PENDING, FABRIC, FABRIC_STATUS, SERIAL,
+       COMPUTE_CAP, FIELDS };
 static const char *const names[FIELDS] = {
 	"index", "uuid", "name", "pci.bus_id", "driver_version", "persistence_mode", "mig.mode.current",
-	"mig.mode.pending", "fabric.state", "fabric.status", "serial",
+	"mig.mode.pending", "fabric.state", "fabric.status", "serial", "compute_cap",
 };
 typedef char value[96];
 
@@ -102,6 +103,7 @@ static void read_gpu(unsigned index, value *values)
 	strcpy(values[MIG_PENDING], !HAS_MIG(state) ? "N/A" : state->mig.pending ? "Enabled" : "Disabled");
 	strcpy(values[FABRIC], fabric == FABRIC_NONE ? "N/A" : fabric == FABRIC_UP ? "Completed" : "In Progress");
 	strcpy(values[FABRIC_STATUS], fabric == FABRIC_UP ? "Success" : "N/A");
+	strcpy(values[COMPUTE_CAP], IS_AMPERE(state) ? "8.0" : HAS_MIG(state) ? "9.0" : "[N/A]");
 }
 
 static void list_gpu(nvmlDevice_t gpu, value *values)
@@ -129,6 +131,24 @@ static void report_fault(const char *pattern, unsigned minor)
 		fclose(fault);
 }
 
+/* The figures of an H100's 1g.10gb, 2g.20gb and 3g.40gb. No capture shows the other profiles' there. */
+static void report_mig_attributes(nvmlDevice_t device)
+{
+	static const struct { const char *name; int multiprocessors, engines, mib; } known[] = {
+		{ "1g.10gb", 16, 1, 9984 }, { "2g.20gb", 32, 2, 20096 }, { "3g.40gb", 60, 3, 40448 },
+	};
+	value name;
+
+	nvmlDeviceGetName(device, name, sizeof(name));
+	for (unsigned i = 0; i < sizeof(known) / sizeof(*known); i++)
+		if (strstr(name, "H100") && !strcmp(strrchr(name, ' ') + 1, known[i].name))
+			printf("\t\t\t<device_attributes><shared><multiprocessor_count>%d</multiprocessor_count>"
+			       "<copy_engine_count>%d</copy_engine_count><encoder_count>0</encoder_count>"
+			       "<decoder_count>%d</decoder_count><ofa_count>0</ofa_count><jpg_count>%d</jpg_count>"
+			       "</shared></device_attributes>\n\t\t\t<fb_memory_usage><total>%d MiB</total></fb_memory_usage>\n",
+			       known[i].multiprocessors, known[i].engines, known[i].engines, known[i].engines, known[i].mib);
+}
+
 static void report_gpu(nvmlDevice_t gpu, value *values)
 {
 	nvmlDevice_t device;
@@ -140,12 +160,17 @@ static void report_gpu(nvmlDevice_t gpu, value *values)
 	for (index = 0; !nvmlDeviceGetMigDeviceHandleByIndex(gpu, index, &device); index++) {
 		nvmlDeviceGetGpuInstanceId(device, &number);
 		printf("\t\t<mig_device>\n\t\t\t<index>%u</index>\n\t\t\t<gpu_instance_id>%u</gpu_instance_id>\n"
-		       "\t\t\t<compute_instance_id>0</compute_instance_id>\n\t\t</mig_device>\n", index, number);
+		       "\t\t\t<compute_instance_id>0</compute_instance_id>\n", index, number);
+		report_mig_attributes(device);
+		puts("\t\t</mig_device>");
 	}
 	nvmlDeviceGetMinorNumber(gpu, &number);
 	printf("%s\t\t</mig_devices>\n\t\t<uuid>%s</uuid>\n\t\t<minor_number>%u</minor_number>\n"
 	       "\t\t<fabric>\n\t\t\t<state>%s</state>\n\t\t\t<status>%s</status>\n\t\t</fabric>\n",
 	       index ? "" : "\t\t\tNone\n", values[UUID], number, values[FABRIC], values[FABRIC_STATUS]);
+	if (HAS_MIG(labState(gpu)))
+		printf("\t\t<fb_memory_usage>\n\t\t\t<total>%d MiB</total>\n\t\t</fb_memory_usage>\n",
+		       IS_AMPERE(labState(gpu)) ? 81920 : 81559);
 	report_fault(LASTING_FAULT, number);
 	report_fault(PASSING_FAULT, number);
 	puts("\t</gpu>");
@@ -303,8 +328,8 @@ int main(int argc, char **argv)
 		nvmlDeviceGetHandleByIndex_v2(index, &gpu);
 		if (!matched++ && report)
 			printf("<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v13.dtd\">\n"
-			       "<nvidia_smi_log>\n\t<driver_version>%s</driver_version>\n\t<attached_gpus>%u</attached_gpus>\n",
-			       values[DRIVER], count);
+			       "<nvidia_smi_log>\n\t<driver_version>%s</driver_version>\n\t<cuda_version>%s</cuda_version>\n"
+			       "\t<attached_gpus>%u</attached_gpus>\n", values[DRIVER], CUDA_VERSION, count);
 		for (int i = 0; i < length; i++)
 			printf("%s%s", values[query[i]], i + 1 < length ? ", " : "\n");
 		if (is_mig)
