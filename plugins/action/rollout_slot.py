@@ -25,6 +25,7 @@ class ActionModule(PlannedAction):
         "max_failures": {"type": "int", "default": 1},
         "clear_halt": {"type": "bool", "default": False},
         "selector": {"type": "str"},
+        "topology": {"type": "str"},
         "pool": {"type": "str", "default": "default"},
         "namespace": {"type": "str", "default": "kube-system"},
         "phase": {"type": "str"},

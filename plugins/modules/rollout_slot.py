@@ -59,6 +59,10 @@ options:
       or C(nvidia.com/gpu.present=true) if this Node has that label, and otherwise all Nodes, of which a percentage is
       refused.
     type: str
+  topology:
+    description: A Node label, such as C(nvidia.com/gpu.clique). Nodes that share its value count as one in O(budget),
+      and go with a canary that is among them. A Node without the label counts by itself.
+    type: str
   pool:
     description: Names the Lease, C(gpunode-rollout-POOL). Pools know nothing of each other, so give each its own
       O(selector), and put no Node into two.

@@ -5,7 +5,7 @@ are each decided on one consistent state.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -53,6 +53,12 @@ class Census:
 
     size: int
     down: frozenset[str]
+    groups: Mapping[str, str] = field(default_factory=dict)  # by Node that has the topology label, as LABEL=VALUE
+
+    @property
+    def units(self) -> int:
+        """Nodes that share a group count as one."""
+        return self.size - len(self.groups) + len(set(self.groups.values()))
 
 
 @dataclass
@@ -100,6 +106,8 @@ class Ledger:
     proven: dict[str, int] = field(default_factory=dict)  # by target: nodes that it has worked on
     failures: dict[str, str] = field(default_factory=dict)
     halt: Halt | None = None
+    topologies: dict[str, str] = field(default_factory=dict)  # by controller: the label that its budget counts by
+    groups: dict[str, str] = field(default_factory=dict)  # by slot, since a Node can lose its label while it is down
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> Self:
@@ -110,6 +118,16 @@ class Ledger:
         slots = {node: Slot(**entry) for node, entry in stored["slots"].items()}
         halt = Halt(**stored["halt"]) if stored["halt"] else None
         return replace(cls(**stored), controllers=controllers, slots=slots, halt=halt)
+
+    def stored(self) -> dict[str, Any]:
+        """Without a topology it has no field that release 0.3 lacks, so that the two can share a rollout."""
+        later = {
+            "topologies": {
+                name: label for name, label in self.topologies.items() if name in self.controllers and label
+            },
+            "groups": {node: group for node, group in self.groups.items() if node in self.slots and group},
+        }
+        return {name: value for name, value in (vars(self) | later).items() if value or name not in later}
 
     @property
     def is_idle(self) -> bool:
@@ -168,9 +186,9 @@ class Ledger:
         is_shared = target == HEALING or any(target in other.targets for other in seniors.values())
         return [] if is_shared else list(seniors)
 
-    def accept(self, me: str, policy: Policy, target: str) -> None:
+    def accept(self, me: str, policy: Policy, target: str, topology: str = "") -> None:
         mine = self.controllers[me]
-        mine.policy = policy
+        mine.policy, self.topologies[me] = policy, topology
         if not mine.targets:
             self.beat(me)
             mine.rank = self.tick
@@ -197,29 +215,49 @@ class Ledger:
 
     # Slots
 
-    def obstacle(self, me: str, node: str, target: str, census: Census | None) -> str:
+    def topology(self, me: str) -> str:
+        """Runs that differ on it count single nodes, which breaks nobody's budget."""
+        labels = {self.topologies.get(name, "") for name in self._binding(me)}
+        return labels.pop() if len(labels) == 1 else ""
+
+    def has_at_work(self, group: str) -> bool:
+        return any(self.groups.get(node) == group and self.is_live(slot.holder) for node, slot in self.slots.items())
+
+    def obstacle(self, me: str, node: str, target: str, census: Census | None, group: str = "") -> str:
         """Why the node cannot have a slot now. Without a census, only what the ledger itself shows."""
         slot = self.slots.get(node)
         if slot and self.is_live(slot.holder):
             return "" if slot.holder == me else f"{slot.holder} is working on it (phase {slot.phase})"
+        prefix, counted_groups = f"{self.topology(me)}=", census.groups if census else {}
+
+        def units(names: Iterable[str]) -> set[str]:
+            known = {
+                name: (name == node and group) or self.groups.get(name) or counted_groups.get(name) for name in names
+            }
+            return {found if found and found.startswith(prefix) else name for name, found in known.items()}
+
+        def leaves_no_room(names: Iterable[str], room: int) -> bool:
+            taken = units(names)
+            return len(taken) >= room and taken.isdisjoint(units([node]))
+
         live = [name for name, other in self.slots.items() if self.is_live(other.holder)]
         # Interrupted nodes count against all but each other, or none of them could ever be finished.
         counted = live if slot or census is None else list(self.slots)
         trying = [name for name in counted if self.slots[name].target == target]
-        if 0 < self._canaries_due(me, target) <= len(trying):
+        if (due := self._canaries_due(me, target)) > 0 and leaves_no_room(trying, due):
             return f"the canary goes first ({self._describe(trying)})"
         if slot and (census is None or node in census.down):
             return ""
-        allowed = self._allowed(me, census.size if census else self.size)
+        allowed = self._allowed(me, census.units if census else self.size)
         down = set(counted) | census.down if census else set()
-        if len(live) >= allowed:
+        if leaves_no_room(live, allowed):
             return f"the budget of {allowed} is in use ({self._describe(live)})"
         # Nodes that nobody works on may stay down for weeks, and must not keep an unfit one from being healed.
-        if len(down) >= allowed and node not in down and (live or target != HEALING):
+        if leaves_no_room(down, allowed) and (live or target != HEALING):
             return f"the budget of {allowed} is in use ({self._describe(down)})"
         return ""
 
-    def grant(self, me: str, node: str, host: str, target: str) -> Slot:
+    def grant(self, me: str, node: str, host: str, target: str, group: str = "") -> Slot:
         old = self.slots.get(node)
         if old and old.holder == me:
             if old.host != host:
@@ -230,6 +268,7 @@ class Ledger:
                 )
             return old
         slot = self.slots[node] = Slot(me, host, target, canary=self._canaries_due(me, target) > 0)
+        self.groups[node] = group or (self.groups.get(node, "") if old else "")
         if old and old.is_of_the_same_job(target):
             slot.taken_from, slot.previous_phase = old.holder, old.phase
         self.controllers[me].stalled = False
@@ -304,11 +343,14 @@ class Ledger:
     def _canaries_due(self, me: str, target: str) -> int:
         return self.controllers[me].policy.canary - self.proven.get(target, 0)
 
+    def _binding(self, me: str) -> dict[str, Controller]:
+        """Healing runs unasked, so its budget binds only itself."""
+        active = {name: other for name, other in self.controllers.items() if other.targets and not other.silent}
+        return {name: other for name, other in active.items() if name == me or {*other.targets} - {HEALING}}
+
     def _allowed(self, me: str, size: int) -> int:
-        """Of several rollouts at once, the strictest counts. Healing runs unasked, so its own binds only itself."""
-        binding = (other for name, other in self.controllers.items() if name == me or {*other.targets} - {HEALING})
-        active = [other for other in binding if other.targets and not other.silent]
-        return min(allowance(other.policy.budget, size) for other in active)
+        """Of several rollouts at once, the strictest counts."""
+        return min(allowance(other.policy.budget, size) for other in self._binding(me).values())
 
     def _describe(self, nodes: Collection[str]) -> str:
         def state(node: str) -> str:

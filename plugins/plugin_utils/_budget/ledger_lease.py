@@ -101,4 +101,4 @@ class LedgerLease:
 
 
 def _as_text(ledger: Ledger) -> str:
-    return json.dumps(ledger, default=vars, separators=(",", ":"))  # asdict would copy every slot first
+    return json.dumps(ledger.stored(), default=vars, separators=(",", ":"))  # asdict would copy every slot first

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -33,6 +34,7 @@ class Settings:
     max_failures: int = 1
     clear_halt: bool = False
     selector: str | None = None
+    topology: str = ""
     pool: str = "default"
     namespace: str = "kube-system"
     timeout: int = 600
@@ -44,6 +46,11 @@ class Settings:
         allowance(str(self.budget), 1)
         names.check_name("pool", self.pool, 40)
         names.check_name("namespace", self.namespace)
+        if self.topology and not re.fullmatch(names.LABEL_KEY, self.topology, re.ASCII):
+            raise GpuNodeError(
+                f"topology is {self.topology!r}, which no Node can have for a label. "
+                "Give a label's name without a value, such as nvidia.com/gpu.clique."
+            )
         for name, least in {"canary": 0, "max_failures": 1, "timeout": 1, "takeover_after": 15}.items():
             if getattr(self, name) < least:
                 raise GpuNodeError(f"{name} is {getattr(self, name)}, which is too little. Give {least} or more.")
@@ -97,7 +104,7 @@ class Rollout:
                 return waiting
             facts["cleared_halt"] = self._settings.clear_halt and ledger.clear_halt(self.holder, self._target)
             ledger.require_no_halt(self._target)
-            ledger.accept(self.holder, self._policy, self._target)
+            ledger.accept(self.holder, self._policy, self._target, self._settings.topology)
             slot = ledger.slots.get(name)
             slot = slot if slot and slot.is_of_the_same_job(self._target) else None
             facts["interrupted"] = slot.holder != self.holder if slot else is_cordoned
@@ -111,7 +118,9 @@ class Rollout:
 
     def hold(self, name: str, phase: str, duration: float) -> dict[str, Any]:
         started = time.monotonic()
-        admission = census.Admission(self._api, self._selector(name), name)
+        node = nodes.named(self._api, name).node if self._settings.topology else None
+        group = census.group_of(node, self._settings.topology) if node else ""
+        admission = census.Admission(self._api, self._selector(name, node), name, group)
         slot = Slot(self.holder, "", "", canary=False)
 
         def attempt(ledger: Ledger) -> str:
@@ -119,10 +128,10 @@ class Rollout:
             ledger.require_no_halt(self._target)
             if waiting := self._rivalry(ledger):
                 return waiting
-            ledger.accept(self.holder, self._policy, self._target)
+            ledger.accept(self.holder, self._policy, self._target, self._settings.topology)
             if waiting := admission.obstacle(ledger, self.holder, self._target):
                 return waiting
-            ledger.grant(self.holder, name, self._settings.host, self._target)
+            ledger.grant(self.holder, name, self._settings.host, self._target, group)
             slot = ledger.renew(self.holder, name, phase, self._until(duration))
             return ""
 

@@ -5,6 +5,8 @@ import re
 from ...module_utils._base.errors import GpuNodeError
 
 PLUGIN_LABEL = "gpunode.stack/device-plugin"
+LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = rf"([-a-z0-9.]{{1,253}}/)?{LABEL_VALUE}"
 
 
 def release_of(image: str) -> str | None:

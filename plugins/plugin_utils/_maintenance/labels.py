@@ -7,22 +7,20 @@ from collections.abc import Mapping
 from ...module_utils._base import records
 from ...module_utils._base.errors import GpuNodeError
 from .._kube.api import MERGE_PATCH, ApiError, Object
-from .._kube.names import PLUGIN_LABEL
+from .._kube.names import LABEL_KEY, LABEL_VALUE, PLUGIN_LABEL
 from .._kube.nodes import Member
 
 # The values to go back to. It changes in the same patch as the labels, so that any controller can restore them.
 FORMER = "gpunode.stack/paused-labels"
 Labels = Mapping[str, str | None]  # None: the Node has no such label
 
-_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-
 
 def parse(given: Mapping[str, object]) -> Labels:
     labels: dict[str, str | None] = {}
     for key, value in given.items():
         text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-        is_valid = re.fullmatch(rf"([-a-z0-9.]{{1,253}}/)?{_WORD}", str(key), re.ASCII) and key != PLUGIN_LABEL
-        if not (is_valid and re.fullmatch(f"({_WORD})?", text or "", re.ASCII)):
+        is_valid = re.fullmatch(LABEL_KEY, str(key), re.ASCII) and key != PLUGIN_LABEL
+        if not (is_valid and re.fullmatch(f"({LABEL_VALUE})?", text or "", re.ASCII)):
             raise GpuNodeError(
                 f"gpunode_pause_labels has {key}: {value!r}, which cannot be set on a Node. Give the label that the "
                 "DaemonSet selects Nodes by, with a value that it does not select, or null to take the label off."

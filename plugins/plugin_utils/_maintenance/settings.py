@@ -34,6 +34,7 @@ _ROLLOUT = {
     "clear_halt": {"type": "bool", "default": False},
     "pool": {"type": "str", "default": "default"},
     "selector": {"type": "str"},
+    "topology": {"type": "str"},
     "namespace": {"type": "str", "default": "kube-system"},
     "timeout": {"type": "int", "default": 600},
 }

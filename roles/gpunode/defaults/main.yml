@@ -21,6 +21,7 @@ gpunode_clear_halt: false
 gpunode_undrainable: skip
 gpunode_rollout_name: default
 gpunode_rollout_selector: ""
+gpunode_rollout_topology: ""
 gpunode_slot_timeout: 600
 gpunode_drain_pods: gpu
 gpunode_drain_gpu_resources: []

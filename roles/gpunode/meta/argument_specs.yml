@@ -91,6 +91,10 @@ argument_specs:
           A label selector for the Nodes that the budget counts. Unset, those with our DaemonSet's label. Set it with a
           static or external device plugin.
         type: str
+      gpunode_rollout_topology:
+        description: A Node label, such as nvidia.com/gpu.clique. Nodes that share its value count as one in the budget
+          of an upgrade or healing, and go down together.
+        type: str
       gpunode_slot_timeout:
         description: Seconds that a node waits for its turn while no node is being worked on.
         type: int

@@ -33,6 +33,7 @@ __k8s_gpu_stack_rollout:
   clear_halt: "{{ gpunode_clear_halt }}"
   pool: "{{ gpunode_rollout_name }}"
   selector: "{{ gpunode_rollout_selector }}"
+  topology: "{{ gpunode_rollout_topology }}"
   timeout: "{{ gpunode_slot_timeout }}"
   namespace: "{{ k8s_gpu_stack_namespace }}"
 __k8s_gpu_stack_validation:

@@ -4,6 +4,7 @@ import json
 import queue
 import random
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,7 +15,7 @@ import pytest
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.modules import rollout_slot
 from ansible_collections.gpunode.stack.plugins.plugin_utils._budget import census, rollout, run_lock
-from ansible_collections.gpunode.stack.plugins.plugin_utils._budget.ledger import Policy, Refusal
+from ansible_collections.gpunode.stack.plugins.plugin_utils._budget.ledger import HEALING, Policy, Refusal
 from ansible_collections.gpunode.stack.plugins.plugin_utils._budget.ledger_lease import LedgerLease
 from ansible_collections.gpunode.stack.plugins.plugin_utils._budget.rollout import Rollout, Settings
 from ansible_collections.gpunode.stack.plugins.plugin_utils._drain import drain
@@ -286,3 +287,73 @@ def test_the_modules_example_rolls_under_ansible_with_settings_as_strings(plane,
     assert output.count("slot taken as a canary for firmware 2.4") == 1
     assert plane.events("n0") == ["SlotTaken", "Cordoned", "RolloutPhase", "Uncordoned", "RolloutDone"]
     assert not plane.leases()
+
+
+CLIQUE = "nvidia.com/gpu.clique"
+
+
+def add_cliques(plane, cliques="abc", size=3):
+    labels = {f"{name}{n}": {PLUGIN_LABEL: "default", CLIQUE: name} for name in cliques for n in range(size)}
+    return [plane.add_node(name, labels=own)["metadata"]["name"] for name, own in labels.items()]
+
+
+def waits(run, name):
+    return run(check_mode=True).hold(name, "drain", 60)["waiting_for"]
+
+
+@pytest.mark.parametrize("target", ["580", HEALING])
+def test_a_clique_takes_one_slot_and_all_of_it_goes_down_together(plane, api, start, target):
+    names, run = add_cliques(plane), start(topology=CLIQUE, target=target, canary=int(target != HEALING))
+    together, seen = {clique: threading.Barrier(3, timeout=120) for clique in "abc"}, []
+
+    def roll(name):
+        run().hold(name, "drain", 60)
+        plane.patch_node(name, spec={"unschedulable": True})
+        together[name[0]].wait()
+        seen.append({each[0] for each in census.take(api, PLUGIN_LABEL, []).down})
+        together[name[0]].wait()
+        plane.patch_node(name, spec={"unschedulable": False})
+        run().release(name, "done")
+
+    with ThreadPoolExecutor(len(names)) as forks:
+        list(forks.map(roll, sorted(names, key=lambda name: name[1])))
+    assert sorted(map(sorted, seen)) == [[name[0]] for name in names]
+    run().finish()
+    assert api.get(LEASE) is None
+
+
+def test_a_percentage_is_of_cliques_and_one_that_has_a_node_down_counts(plane, start):
+    add_cliques(plane)
+    plane.add_node("alone", labels={PLUGIN_LABEL: "default"})
+    plane.patch_node("c0", spec={"unschedulable": True})
+    run = start(topology=CLIQUE, budget="50%")
+    run().hold("a0", "drain", 60)
+    assert [name for name in ("a1", "b0", "c1", "alone") if waits(run, name)] == ["b0", "alone"]
+    assert "the budget of 2 is in use" in waits(run, "b0")
+
+
+def test_a_node_that_loses_its_label_while_it_is_down_stays_in_its_clique(plane, start):
+    add_cliques(plane)
+    first = start(topology=CLIQUE)
+    first().hold("a0", "reboot", 60)
+    plane.patch_node("a0", metadata={"labels": {CLIQUE: None}}, spec={"unschedulable": True})
+    first.kill()
+    run = start(topology=CLIQUE)
+    assert run().hold("a0", "reboot", 60)["previous_phase"] == "reboot"
+    assert (waits(run, "a1"), bool(waits(run, "b0"))) == ("", True)
+
+
+def test_a_run_that_counts_nodes_keeps_its_budget_beside_one_that_counts_cliques(plane, api, start):
+    add_cliques(plane)
+    by_node, by_clique = start(), start(topology=CLIQUE, target=HEALING)
+    by_node().hold("a0", "drain", 60)
+    stored = json.loads(api.get(LEASE)["metadata"]["annotations"]["gpunode.stack/ledger"])
+    released = json.loads((ansible_runs.ROOT / "tests/unit/formats/1/ledger.json").read_text())
+    assert stored.keys() == released.keys(), "the earlier release could not share this rollout"
+    assert "the budget of 1 is in use" in waits(by_clique, "a1")
+
+
+@pytest.mark.parametrize("label", [f"{CLIQUE}=a", "a b", "a/b/c"])
+def test_a_topology_that_is_no_label_is_refused(label):
+    with pytest.raises(GpuNodeError, match="without a value"):
+        Settings(topology=label)
