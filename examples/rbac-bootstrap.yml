@@ -13,6 +13,11 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list]
+  # Move no Node to DRA in a cluster that lacks NVIDIA's chart.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    resourceNames: [gpu.nvidia.com]
+    verbs: [get]
   # The probe's namespace, for a cluster that lacks it.
   - apiGroups: [""]
     resources: [namespaces]

@@ -44,6 +44,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  # Compare what a DRA node offers with what it has.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -72,9 +76,11 @@ spec:
     - name: annotations
       expression: "[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]"
   validations:
-    - message: of a Node's spec and owners, this account may change only spec.unschedulable
+    - message: of a Node's spec and owners, this account may change only spec.unschedulable and its own taint
       expression: >-
-        object.spec.?taints == oldObject.spec.?taints &&
+        object.spec.?taints.orValue([]).filter(taint,
+          taint.key != 'gpunode.stack/dra-paused' || taint.effect != 'NoSchedule') ==
+        oldObject.spec.?taints.orValue([]).filter(taint, taint.key != 'gpunode.stack/dra-paused') &&
         object.spec.?podCIDRs == oldObject.spec.?podCIDRs &&
         object.spec.?providerID == oldObject.spec.?providerID &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
@@ -210,6 +216,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from ..module_utils._base.findings import Finding
 from ..module_utils._base.plan import Plan
+from ..module_utils._kubelet.slices import Present
 from ..module_utils._stack.options import COMPUTE_OPTIONS, HOST_OPTIONS
 from ..plugin_utils._action.action import PlannedAction
 from ..plugin_utils._components.device_plugin import manifests
@@ -40,6 +41,7 @@ class ActionModule(PlannedAction):
         subject = checks.Subject({**params, "probe": probe}, seen["node"], seen["runtime_handler"], seen["offered"])
         # The replica of a shared GPU that the probe gets may be beside a job that needs all the memory.
         subject.may_compute = params["compute"] != "never" and not seen.get("shares_gpus")
+        subject.dra = Present(**seen["dra"]) if seen.get("dra") else None
         findings = checks.run(subject, [Finding(**finding) for finding in seen["findings"]])
         return Plan(
             facts={

@@ -26,9 +26,11 @@ options:
       - V(static) needs O(node). It pulls and pins the image, and ignores O(pool), O(tolerations) and O(node_selector).
       - V(external) leaves the plugin to someone else. It makes sure of the RuntimeClass and removes our static pod.
         The Node leaves its pool once another plugin is on it.
+      - V(dra) takes our plugin off, and gives the Node the label C(gpunode.stack/dra=true) for NVIDIA's DRA chart.
+        V(auto) is V(dra) for a node that has that plugin or label, and else V(daemonset).
     type: str
-    choices: [daemonset, static, external]
-    default: daemonset
+    choices: [auto, daemonset, static, external, dra]
+    default: auto
   pool:
     description: Nodes of one pool share a DaemonSet, and so must share these settings. The value of the Node label
       C(gpunode.stack/device-plugin).
@@ -139,6 +141,10 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+mode:
+  description: O(mode), with V(auto) resolved.
+  returned: success
+  type: str
 steps:
   description: What was done, or in check mode would be.
   returned: success

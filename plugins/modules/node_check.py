@@ -167,6 +167,7 @@ from ..module_utils._agent import standing, validation
 from ..module_utils._base import findings
 from ..module_utils._base.plan import Plan
 from ..module_utils._components import table
+from ..module_utils._components.device_plugin import dra_check
 from ..module_utils._components.devices import compute_check, dcgm_check
 from ..module_utils._components.machine import Machine
 from ..module_utils._kubelet import pod_resources
@@ -194,6 +195,7 @@ def make_plan(params: Params, _: ExitStack) -> Plan:
     facts = {
         "findings": [asdict(finding) for finding in with_load],
         "shares_gpus": any("::" in device for devices in node.offered.values() for device in devices),
+        "dra": asdict(dra_check.present(node)) if node.has_dra else None,
         "standing": [asdict(finding) for finding in earlier],
         "node": described,
         "gpus": gpu_table.describe(node, with_load),

@@ -89,6 +89,9 @@ node:
     record:
       description: What M(gpunode.stack.node_record) stored.
       type: dict
+    dra:
+      description: Whether NVIDIA's DRA plugin for GPUs C(answers), and any C(obstacle) to it among the driver's files.
+      type: dict
     static_plugin:
       description: Whether the device plugin is C(installed) as a static pod, and whom it is C(paused_by). C(settled)
         is for M(gpunode.stack.device_plugin).

@@ -26,6 +26,9 @@ options:
   runtime_handler:
     description: The runtime's handler that gives pods their GPUs. Empty where CDI alone does.
     type: str
+  dra:
+    description: Whether the node offers its GPUs through NVIDIA's DRA plugin, and not through a device plugin.
+    type: bool
 """
 
 EXAMPLES = r"""
@@ -55,6 +58,7 @@ ARGUMENTS = {
     "persistenced": {"type": "bool"},
     "runtime": {"type": "str", "choices": ["containerd", "crio"]},
     "runtime_handler": {"type": "str"},
+    "dra": {"type": "bool"},
 }
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from .._base.errors import GpuNodeError
 from .._base.files import read_text, write_atomically
 from .._base.limits import RefusedInputError
 from .._gpu import gpu_users, mig_declaration
-from .._host import boot_unit, commands, locks, processes, systemd
+from .._host import boot_unit, commands, locks, processes, record, systemd
+from .._kubelet import dra_plugin, kubelet
 from . import reports
 
 KUBELETS = ("kubelet.service", *boot_unit.EMBEDDED_KUBELETS.split())
@@ -34,11 +35,10 @@ def impose(policy: str) -> None:
 def block_sockets() -> None:
     """A plugin replaces a file in its socket's place, and a starting kubelet deletes one. Both leave a directory."""
     SOCKETS.mkdir(mode=0o750, parents=True, exist_ok=True)
-    for name in _socket_names():
-        path = SOCKETS / name
+    for path in (*(SOCKETS / name for name in _socket_names()), *_dra_sockets()):
         if not path.is_dir():
             path.unlink(missing_ok=True)
-            path.mkdir()
+            path.mkdir(mode=0o750, parents=True)
         (path / _NOTE).write_bytes(_NOTE_TEXT)
 
 
@@ -60,8 +60,18 @@ def _socket_names() -> set[str]:
     return named | {path.name for path in SOCKETS.glob("nvidia-*.sock")}
 
 
+def _dra_sockets() -> list[Path]:
+    """Without that plugin the kubelet offers no slice, and after a boot it starts no pod that has a claim."""
+    roots = {SOCKETS.parent} if (SOCKETS.parent / dra_plugin.DIRECTORY).exists() else set()
+    with contextlib.suppress(GpuNodeError):  # the checks report a damaged record
+        if record.read().get("dra"):
+            roots.add(Path(kubelet.observe().root_dir))
+    return [root / dra_plugin.SOCKET for root in roots]
+
+
 def blocked_sockets() -> list[Path]:
-    return sorted(path for path in SOCKETS.glob("nvidia-*.sock") if path.is_dir())
+    sockets = {*SOCKETS.glob("nvidia-*.sock"), SOCKETS.parent / dra_plugin.SOCKET, *_dra_sockets()}
+    return sorted(filter(Path.is_dir, sockets))
 
 
 def release() -> None:

@@ -13,7 +13,17 @@ from .prose import listing
 Subject = TypeVar("Subject")
 RUN_BOOTSTRAP = "Run gpunode.stack.bootstrap."
 # What code has to tell apart, since the words of a finding may change.
-Kind = Literal["", "could_not_run", "too_busy", "kubelet_down", "not_permitted", "log_only"]
+Kind = Literal[
+    "",
+    "could_not_run",
+    "too_busy",
+    "kubelet_down",
+    "not_permitted",
+    "log_only",
+    "set_up_wrongly",
+    "unsuited_driver",
+    "stale_offer",
+]
 Cure = Literal["none", "repair", "reset", "reboot", "replace"]
 CURES: tuple[Cure, ...] = ("none", "repair", "reset", "reboot", "replace")  # from the mildest up
 

@@ -20,7 +20,7 @@ from .._gpu import access, counters, cuda, devices, exposure, fabric, mig_declar
 from .._gpu.smi_report import Gpu
 from .._host import boot_unit, commands, kernel_log, kernels, systemd
 from .._host.processes import Process
-from .._kubelet import kubelet, pod_resources
+from .._kubelet import dra_plugin, kubelet, pod_resources
 
 if TYPE_CHECKING:
     from .._gpu import cdi_files, infiniband, next_boot, nvlink
@@ -37,6 +37,7 @@ class Expected:
     runtime_handler: str = "nvidia"  # empty where CDI alone gives pods their GPUs
     persistenced: bool = False
     device_plugin: bool = True
+    dra: bool = False  # NVIDIA's DRA plugin is to be there in the device plugin's place
     timeout: float = 0  # how long the fabric, MIG and the device plugin may each take
     fail_on_broken_pods: bool = False
     keeps_counters: bool = False  # for later looks to see their growth
@@ -47,6 +48,7 @@ class Machine:
         self.expected = expected
         self.kernel = kernels.running()
         self.offered: dict[str, list[str]] = {}  # what the kubelet last said
+        self.has_dra = False  # whether the DRA plugin answered then
         self._hang: commands.CommandTimeoutError | None = None
 
     @cached_property
@@ -263,5 +265,6 @@ class Machine:
         return commands.find(program) is not None
 
     def offered_gpus(self) -> dict[str, list[str]]:
-        self.offered = pod_resources.allocatable_devices(Path(kubelet.observe().root_dir))
+        root = Path(kubelet.observe().root_dir)
+        self.offered, self.has_dra = pod_resources.allocatable_devices(root), dra_plugin.answers(root)
         return self.offered

@@ -12,6 +12,8 @@ from .._host import processes
 from .._host.processes import Process
 
 PLUGIN = "nvidia-device-p"  # the kernel keeps 15 characters of a program's name
+DRA_PLUGIN = "gpu-kubelet-plu"
+PLUGINS = (PLUGIN, DRA_PLUGIN)
 
 
 def describe(process: Process) -> str:

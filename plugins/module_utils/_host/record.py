@@ -11,7 +11,14 @@ from .._base.files import read_text
 from .._base.plan import Plan, write_file
 
 PATH = Path("/etc/gpunode/node.json")
-_TYPES = {"gpu_count": int, "persistenced": bool, "runtime": str, "runtime_handler": str, "ignored_gpus": list}
+_TYPES = {
+    "gpu_count": int,
+    "persistenced": bool,
+    "runtime": str,
+    "runtime_handler": str,
+    "ignored_gpus": list,
+    "dra": bool,
+}
 
 
 def read() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 from .._base.errors import GpuNodeError
 from .._host import system
-from . import cordon, kubeconfig, kubelet, node_events
+from . import cordon, kubeconfig, kubelet, node_events, slices
 from .api import Api, RefusedError
 from .pod_resources import GPU_RESOURCE_PREFIX
 
@@ -49,6 +49,18 @@ class OwnNode:
         # Version 0 is served from the cache. Before Kubernetes 1.31, any other has etcd read every pod of the cluster.
         query = urlencode({"fieldSelector": f"spec.nodeName={self._name},status.phase=Failed", "resourceVersion": 0})
         return list(self._api.call("GET", f"/api/v1/pods?{query}")["items"])
+
+    def offered_by_dra(self) -> list[slices.Device]:
+        query = urlencode({"fieldSelector": slices.selector(self._name)})
+        for version in slices.API_VERSIONS:
+            try:
+                return slices.offered(
+                    self._api.call("GET", f"/apis/resource.k8s.io/{version}/resourceslices?{query}")["items"]
+                )
+            except RefusedError as error:
+                if error.status != 404:
+                    raise
+        return []
 
     def delete_pod(self, pod: Mapping[str, Any]) -> bool:
         """False if it had gone. A StatefulSet gives its successor the same name, so this goes by the UID."""

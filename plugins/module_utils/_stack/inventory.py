@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from .._components import table
@@ -11,7 +12,7 @@ from .._components.hardware.checks import recorded_count, removed_by, shortfall
 from .._components.machine import Machine
 from .._gpu import access, fabric, mig_declaration, pci, state
 from .._host import record, system, systemd
-from .._kubelet import kubelet
+from .._kubelet import dra_plugin, kubelet
 from .._kubelet.kubelet import identity
 from .._runtimes import detection
 
@@ -37,6 +38,7 @@ def describe(gpu_count: int | None) -> dict[str, Any]:
         "gpu_access": asdict(access.observe()),
         "record": recorded,
         "static_plugin": static_plugin.describe(),
+        "dra": {"answers": dra_plugin.answers(Path(agent.root_dir)), "obstacle": dra_plugin.smi_obstacle()},
     }
 
 

@@ -28,6 +28,7 @@ def expected(params: Mapping[str, Any], described: Mapping[str, Any]) -> Expecte
         gpu_count=recorded.get("gpu_count") if params["gpu_count"] is None else params["gpu_count"],
         runtime_handler=params["runtime_handler"] or recorded.get("runtime_handler", Expected.runtime_handler),
         persistenced=recorded.get("persistenced", False),
+        dra=recorded.get("dra", False),
         device_plugin=params["device_plugin"],
         timeout=params["timeout"],
         fail_on_broken_pods=params.get("fail_on_broken_pods", False),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...module_utils._base.errors import GpuNodeError
 from .._kube.api import Api, Object
-from .._kube.names import PLUGIN_LABEL
+from .._kube.names import DRA_LABEL, PLUGIN_LABEL
 from .ledger import Census, Ledger
 
 # As `kubectl get nodes` asks: a row of some 150 bytes for each Node, whose object has ten thousand or more.
@@ -65,8 +65,9 @@ class Admission:
 def selector_for(node: Object) -> str:
     """The GPU nodes, by a label that they keep while they are down. With no such label, all Nodes."""
     labels = node["metadata"].get("labels", {})
-    if PLUGIN_LABEL in labels:
-        return PLUGIN_LABEL
+    for ours in (PLUGIN_LABEL, DRA_LABEL):
+        if ours in labels:
+            return ours
     return "nvidia.com/gpu.present=true" if labels.get("nvidia.com/gpu.present") == "true" else ""
 
 

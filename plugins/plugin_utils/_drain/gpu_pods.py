@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from ...module_utils._kubelet.slices import API_VERSIONS
 from .._kube.api import Api, Object, tolerating
 
 _DRA_DRIVER_SUFFIX = ".nvidia.com"  # gpu.nvidia.com, and compute-domain.nvidia.com, which opens the driver too
-_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 # Other plugins name theirs as they like: volcano.sh/vgpu-number, aliyun.com/gpu-mem, tencent.com/vcuda-core.
 _GPU_WORD = re.compile(r"gpu|cuda|nvidia|tesla|rtx|(?<![a-z])(mig|[abhv][12]00|l40?s?|t4)(?![a-z0-9])", re.IGNORECASE)
 _OTHER_MAKER = re.compile(r"([^/]+\.)?(amd|intel)\.com/")
@@ -16,8 +16,14 @@ _DEVICE_MOUNTS = "/var/run/nvidia-container-devices"  # NVIDIA's runtime reads a
 
 def uses_gpu(api: Api, pod: Object, resources: Sequence[str] = ()) -> bool:
     """`resources` are the operator's patterns for more that stand for a GPU."""
-    namespace = pod["metadata"]["namespace"]
-    return shows_gpu(pod, resources) or any(_claims_gpu(api, namespace, name) for name in claim_names(pod))
+    return shows_gpu(pod, resources) or claims_gpu(api, pod)
+
+
+def claims_gpu(api: Api, pod: Object) -> bool:
+    return any(
+        results is None or any(result["driver"].endswith(_DRA_DRIVER_SUFFIX) for result in results)
+        for results in allocations(api, pod)
+    )
 
 
 def is_privileged(pod: Object) -> bool:
@@ -70,14 +76,13 @@ def _container_shows_gpu(container: Object, resources: Sequence[str]) -> bool:
     )
 
 
-def _claims_gpu(api: Api, namespace: str, name: str) -> bool:
-    paths = (
-        f"/apis/resource.k8s.io/{version}/namespaces/{namespace}/resourceclaims/{name}" for version in _DRA_VERSIONS
-    )
-    claim = None
-    with tolerating(403):
-        claim = next(filter(None, map(api.get, paths)), None) if name else None
-    allocation = (claim or {}).get("status", {}).get("allocation")
-    if allocation is None:
-        return True
-    return any(result["driver"].endswith(_DRA_DRIVER_SUFFIX) for result in allocation["devices"].get("results", []))
+def allocations(api: Api, pod: Object) -> Iterator[list[Object] | None]:
+    """The devices of each of its claims. None for one that has none yet, or cannot be read."""
+    for name in claim_names(pod):
+        path = f"namespaces/{pod['metadata']['namespace']}/resourceclaims/{name}"
+        claim = None
+        with tolerating(403):
+            paths = (f"/apis/resource.k8s.io/{version}/{path}" for version in API_VERSIONS)
+            claim = next(filter(None, map(api.get, paths)), None) if name else None
+        allocation = (claim or {}).get("status", {}).get("allocation")
+        yield None if allocation is None else allocation["devices"].get("results", [])

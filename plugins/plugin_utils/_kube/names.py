@@ -5,6 +5,7 @@ import re
 from ...module_utils._base.errors import GpuNodeError
 
 PLUGIN_LABEL = "gpunode.stack/device-plugin"
+DRA_LABEL = "gpunode.stack/dra"
 LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = rf"([-a-z0-9.]{{1,253}}/)?{LABEL_VALUE}"
 

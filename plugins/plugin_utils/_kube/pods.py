@@ -61,7 +61,7 @@ def quantity(text: str) -> int:
 def condition(pod: Object) -> str:
     """The pod's phase, with whatever the kubelet says is wrong."""
     status = pod.get("status", {})
-    reports = [status]
+    reports = [status, *(each for each in status.get("conditions", []) if each.get("reason") == "Unschedulable")]
     for container in status.get("containerStatuses", []):
         reports += [*container.get("state", {}).values(), *container.get("lastState", {}).values()]
     reasons = [

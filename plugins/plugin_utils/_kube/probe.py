@@ -4,7 +4,7 @@ import base64
 import re
 import secrets
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -14,7 +14,7 @@ from ...module_utils._base import waiting
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._base.plan import Step
 from ...module_utils._gpu import cuda_kernel
-from . import permissions, probe_program
+from . import permissions, probe_claim, probe_program
 from .api import Api, ApiError, Object, tolerating
 from .nodes import Member
 from .permissions import Permission
@@ -59,6 +59,7 @@ class Probe:
     runtime_class: str = ""
     computes_on: str = ""  # the Node's architecture, if the kernel is to run
     has_shell: bool = True
+    claims: bool = False  # it asks for a device of a DeviceClass, and not for a resource
 
     @classmethod
     def of(cls, params: Mapping[str, Any], runtime_class: str = "") -> Self:
@@ -106,13 +107,17 @@ def manifest(probe: Probe, node: str, resource: str) -> Object:
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    name = f"gpunode-probe-{secrets.token_hex(6)}"
+    place: Object = {"nodeName": node}
+    if probe.claims:
+        container["resources"], place = {"claims": [{"name": "gpu"}]}, probe_claim.pod_fields(name, node)
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         # With a name of our own choice, the request bears repeating, and no reply is needed to delete the pod.
-        "metadata": {"name": f"gpunode-probe-{secrets.token_hex(6)}", "labels": {LABEL: "true", **_MANAGED}},
+        "metadata": {"name": name, "labels": {LABEL: "true", **_MANAGED}},
         "spec": {
-            "nodeName": node,
+            **place,
             **({"runtimeClassName": probe.runtime_class} if probe.runtime_class else {}),
             **({"imagePullSecrets": [{"name": name} for name in probe.pull_secrets]} if probe.pull_secrets else {}),
             "restartPolicy": "Never",
@@ -146,7 +151,8 @@ def run(member: Member, probe: Probe, resource: str) -> Object:
     path = _path(_create(api, probe, manifest(probe, member.name, resource)))
     look = partial(api.get, path)
     try:
-        pod = waiting.poll(look, is_over, timeout=probe.timeout, eager=True)
+        with probe_claim.granted(api, path, resource) if probe.claims else nullcontext():
+            pod = waiting.poll(look, is_over, timeout=probe.timeout, eager=True)
     finally:
         _delete(api, path)
     if pod is None:
@@ -178,17 +184,19 @@ def obstacle(member: Member, probe: Probe) -> str:
         if error.status != 403:
             raise
         return f"{error} examples/rbac.yml makes the probe's namespace, and grants what it needs. {WITHOUT}"
-    lacking = ", ".join(map(str, permissions.missing(member.api, _needs(taken["metadata"]["namespace"]))))
+    lacking = ", ".join(map(str, permissions.missing(member.api, _needs(probe, taken["metadata"]["namespace"]))))
     return lacking and f"The cluster credentials may not {lacking}. examples/rbac.yml grants that. {WITHOUT}"
 
 
 def missing_permissions(api: Api, probe: Probe) -> list[Permission]:
     """In the namespace where the fewest are missing, and in its own if it comes to the same."""
-    return min((permissions.missing(api, _needs(name)) for name in (NAMESPACE, probe.plugin_namespace)), key=len)
+    namespaces = (NAMESPACE, probe.plugin_namespace)
+    return min((permissions.missing(api, _needs(probe, name)) for name in namespaces), key=len)
 
 
-def _needs(namespace: str) -> list[Permission]:
-    return [Permission(verb, "pods", namespace=namespace) for verb in ("create", "get", "delete")]
+def _needs(probe: Probe, namespace: str) -> list[Permission]:
+    for_pod = [Permission(verb, "pods", namespace=namespace) for verb in ("create", "get", "delete")]
+    return [*for_pod, *(probe_claim.needs(namespace) if probe.claims else ())]
 
 
 def _create(api: Api, probe: Probe, manifest: Object, dry_run: str | None = None) -> Object:
@@ -212,13 +220,15 @@ def _create(api: Api, probe: Probe, manifest: Object, dry_run: str | None = None
     raise ApiError(f"The cluster refuses the probe pod. {' '.join(refusals)}", 403)
 
 
-def sweep(member: Member) -> None:
+def sweep(member: Member, *, unscheduled: bool = False) -> None:
     """Delete the Node's probes that a killed run has left. Those of a run that lives stay."""
 
     def look() -> list[Object]:
         return list(member.api.list(PODS, field_selector=member.on_node, label_selector=f"{LABEL}=true"))
 
     found = look()
+    if unscheduled:  # one that waits for its claim is on no Node
+        found += member.api.list(PODS, field_selector="spec.nodeName=", label_selector=f"{LABEL}=true")
     overdue = {_path(pod) for pod in found if is_overdue(pod, member.api.now())}
     ended = {_path(pod) for pod in found if has_ended(pod)} - overdue
     if ended:

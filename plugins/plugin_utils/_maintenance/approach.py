@@ -7,18 +7,18 @@ from ...module_utils._stack.upgrade.outage import Outage
 from ...module_utils._stack.upgrade.replies import Survey
 from .._budget.ledger_lease import name_for
 from .._components import plugin_settings
-from .._drain import drain, drain_rules
+from .._components.device_plugin import dra_pause, dra_pods
+from .._drain import drain
 from .._drain.blockers import Kind
 from .._kube import permissions, probe
-from .._kube.api import ApiError, Object
+from .._kube.api import Object, tolerating
 from .._kube.names import PLUGIN_LABEL
 from .._kube.nodes import Member
 from .._kube.permissions import Permission
-from .._kube.pods import uid_on_node
+from .._kube.pods import is_static, uid_on_node
 from . import labels
 from .settings import DRAIN_PREFIX, Settings
 
-_MIRROR = "kubernetes.io/config.mirror"
 _LEASES = "coordination.k8s.io"
 CONSENT = "set nvidia_driver_reboot_ok=true"
 HOW_TO_FREE = (
@@ -77,15 +77,25 @@ def with_forecast(member: Member, approach: Approach, settings: Settings) -> App
     if approach.outage and settings.pause_labels and (refused := labels.obstacle(member, settings.pause_labels)):
         approach.refusals.append(refused)
     if approach.outage:
+        if any(map(dra_pods.is_plugin, _pods_if_allowed(member))) and (refused := dra_pause.obstacle(member)):
+            approach.refusals.append(refused)
         _add_forecast(approach, drain.forecast(member, approach.drain_for(approach.outage, settings.drain)))
     return approach
 
 
 def missing_permissions(member: Member, settings: Settings) -> list[str]:
-    lacking = permissions.missing(member.api, for_upgrade(settings.namespace, settings.pool))
+    has_dra = any(map(dra_pods.offers_gpus, _pods_if_allowed(member)))
+    needed = [*for_upgrade(settings.namespace, settings.pool), *([dra_pods.LIST_SLICES] if has_dra else [])]
+    lacking = permissions.missing(member.api, needed)
     text = f"The cluster credentials may not {', '.join(map(str, lacking))}. examples/rbac.yml grants that."
-    no_probe = probe.obstacle(member, settings.probe) if settings.probe else ""
+    no_probe = probe.obstacle(member, replace(settings.probe, claims=has_dra)) if settings.probe else ""
     return [*([text] if lacking else []), *([no_probe] if no_probe else [])]
+
+
+def _pods_if_allowed(member: Member) -> list[Object]:
+    with tolerating(403):  # the permission is named elsewhere
+        return member.pods()
+    return []
 
 
 def _add_forecast(approach: Approach, report: drain.Report) -> None:
@@ -113,18 +123,7 @@ def sort_holders(
 
 
 def _stays(member: Member, pod: Object, settings: Settings) -> bool:
-    name = drain_rules.daemon_set_of(pod)
-    if not name:
-        return _MIRROR in pod["metadata"].get("annotations", {})
-    # The pod's own affinity only names its Node.
-    try:
-        found = member.api.get(f"/apis/apps/v1/namespaces/{pod['metadata']['namespace']}/daemonsets/{name}")
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        found = {"spec": {"template": pod}}
-    during = labels.during_pause(member.node, settings.pause_labels or {})
-    return found is not None and labels.selects(found["spec"]["template"]["spec"], during)
+    return is_static(pod) or dra_pause.stays(member, pod, settings.pause_labels or {})
 
 
 def mig_strategy_fault(pods: Sequence[Object], layout: Sequence[Object]) -> str:

@@ -53,8 +53,12 @@ def incurable(check: Mapping[str, Any], changes: Collection[str], outage: Outage
             return outage == Outage.REBOOT and failure.remedy != "replace"
         if name == "runtime.access":
             return "gpu_access" in changes
+        if failure.kind == "stale_offer":
+            return outage > Outage.NONE
+        if failure.kind == "unsuited_driver":
+            return "driver" in changes
         if name == "plugin.registered":
-            return "mig" in changes or "toolkit" in changes
+            return failure.kind != "set_up_wrongly" and ("mig" in changes or "toolkit" in changes)
         return name.startswith("driver.") and (outage > Outage.NONE or name in ("driver.cdi", "driver.next_boot"))
 
     return [

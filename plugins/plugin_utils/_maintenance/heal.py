@@ -12,7 +12,7 @@ from ...module_utils._stack.healing.history import History, Try
 from ...module_utils._stack.maintenance import HEALING
 from ...module_utils._stack.upgrade.outage import Outage
 from ...module_utils._stack.upgrade.replies import Progress, Survey
-from .._components.device_plugin import device_plugin
+from .._components.device_plugin import device_plugin, dra_pause
 from .._kube import cordons
 from . import approach, fitness, labels
 from .approach import Approach
@@ -223,7 +223,8 @@ class Heal:
         if self.step == "repair":
             self._repair()
         if restarts_plugin:
-            device_plugin.pause(visit.member, HEALING)  # the validation brings it back
+            dra_pause.pause(visit.member, HEALING, {})
+            device_plugin.pause(visit.member, HEALING)  # the validation brings them back
         self._result.spend(self.step, time.monotonic() - began)
         return Progress(**reply["progress"])
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ...module_utils._base import records
 from ...module_utils._base.errors import GpuNodeError
 from .._kube.api import MERGE_PATCH, ApiError, Object
-from .._kube.names import LABEL_KEY, LABEL_VALUE, PLUGIN_LABEL
+from .._kube.names import DRA_LABEL, LABEL_KEY, LABEL_VALUE, PLUGIN_LABEL
 from .._kube.nodes import Member
 
 # The values to go back to. It changes in the same patch as the labels, so that any controller can restore them.
@@ -19,7 +19,7 @@ def parse(given: Mapping[str, object]) -> Labels:
     labels: dict[str, str | None] = {}
     for key, value in given.items():
         text = None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-        is_valid = re.fullmatch(LABEL_KEY, str(key), re.ASCII) and key != PLUGIN_LABEL
+        is_valid = re.fullmatch(LABEL_KEY, str(key), re.ASCII) and key not in (PLUGIN_LABEL, DRA_LABEL)
         if not (is_valid and re.fullmatch(f"({LABEL_VALUE})?", text or "", re.ASCII)):
             raise GpuNodeError(
                 f"gpunode_pause_labels has {key}: {value!r}, which cannot be set on a Node. Give the label that the "
@@ -27,28 +27,6 @@ def parse(given: Mapping[str, object]) -> Labels:
             )
         labels[str(key)] = text
     return labels
-
-
-def during_pause(node: Object, labels: Labels) -> dict[str, str]:
-    return {key: value for key, value in {**node["metadata"].get("labels", {}), **labels}.items() if value is not None}
-
-
-def selects(pod_spec: Object, labels: Mapping[str, str]) -> bool:
-    """Whether a DaemonSet with this template wants a pod on a Node with these labels."""
-    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
-    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms") or [{}]
-    return pod_spec.get("nodeSelector", {}).items() <= labels.items() and any(
-        all(_holds(expression, labels) for expression in term.get("matchExpressions", [])) for term in terms
-    )
-
-
-def _holds(expression: Object, labels: Mapping[str, str]) -> bool:
-    value, operator, values = labels.get(expression["key"]), expression["operator"], expression.get("values", [])
-    if operator in ("Gt", "Lt"):
-        difference = int(value) - int(values[0]) if value and re.fullmatch(r"-?[0-9]+", value) else 0
-        return difference > 0 if operator == "Gt" else difference < 0
-    has = value is not None
-    return {"In": value in values, "NotIn": value not in values, "Exists": has, "DoesNotExist": not has}[operator]
 
 
 def is_paused(node: Object) -> bool:

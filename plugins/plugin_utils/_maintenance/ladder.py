@@ -13,6 +13,10 @@ _OF_THE_BOARD = ("gpu.present", "gpu.nvswitch")  # these may have no GPU to name
 _OF_THE_FABRIC = ("gpu.fabric", "driver.fabric")  # another machine would have the same manager, or the same rack
 
 
+def _is_of_plugin(failure: Finding) -> bool:
+    return failure.kind == "stale_offer" or (failure.id == "plugin.registered" and not failure.kind)
+
+
 @dataclass(frozen=True)
 class Fault:
     """A node's failures, by the one that needs the most."""
@@ -26,7 +30,7 @@ class Fault:
         definite = [each for each in failures if not each.could_not_run]
         strongest = max((each.remedy for each in definite), key=CURES.index, default="none")
         worst = findings.worst(each for each in definite if each.remedy == strongest)
-        return cls(worst, any(each.id == "plugin.registered" and not each.kind for each in definite)) if worst else None
+        return cls(worst, any(map(_is_of_plugin, definite))) if worst else None
 
     @property
     def is_beyond_repair(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._stack.upgrade.outage import Outage
 from .._budget.ledger import Refusal
-from .._components.device_plugin import device_plugin
+from .._components.device_plugin import device_plugin, dra_pause, dra_pods
 from .._drain import drain
 from .._kube import cordons
 from . import labels
@@ -23,6 +23,7 @@ from .whereabouts import is_marked
 
 _ON_THE_HOST = (Phase.SWITCH, Phase.REBOOT, Phase.NEXT_TRY)
 _PLUGIN_SECONDS = 30
+_STUCK_SECONDS = 30  # past its grace period
 _PAUSE_SECONDS = 300
 _OBJECTIONS = {
     Objection.NO_CONSENT: f"Only a reboot would finish this, because {{why}}. To allow one, {CONSENT}.",
@@ -127,6 +128,9 @@ class Roll:
         options = self._approach.drain_for(outage, self._settings.drain)
         with self._timed("drain", options.wait_timeout + options.timeout):
             self._down_since = self._down_since or time.monotonic()
+            if any(dra_pods.is_plugin(pod) and not dra_pods.is_ready(pod) for pod in self._member.pods()):
+                # Without the plugin, a pod with a claim is Terminating for ever, though its containers have ended.
+                options = replace(options, skip_terminating_after=options.skip_terminating_after or _STUCK_SECONDS)
             try:
                 result.pods += drain.run(self._member, options, self._visit.show).pods
             except drain.DrainError as error:
@@ -140,7 +144,10 @@ class Roll:
     def _pause(self) -> None:
         with self._timed("pause", _PAUSE_SECONDS):
             cordons.take_over(self._member, self._by, *cordons.OF_THE_NODE)
-            labels.pause(self._member, self._settings.pause_labels or {})
+            given = self._settings.pause_labels or {}
+            labels.pause(self._member, early := dra_pause.sparing_plugin(self._member, given))
+            if dra_pause.pause(self._member, self._by, given) and early != given:
+                labels.pause(self._member, given)
             # Only a kubelet confirms a pod's end, and it may be down. The node itself sees who holds its GPUs.
             with suppress(device_plugin.StillThereError):
                 device_plugin.pause(self._member, self._by, _PLUGIN_SECONDS)

@@ -10,7 +10,8 @@ from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._base.findings import Check, Finding, fail, ok, skipped, warn
 from ...module_utils._base.prose import listing
 from ...module_utils._components.device_plugin.checks import NOT_JOINED, describe_resources
-from .._components.device_plugin import device_plugin, plugin_label, pod_security
+from ...module_utils._kubelet import slices
+from .._components.device_plugin import device_plugin, dra_pods, plugin_label, pod_security
 from .._kube import nodes, permissions, pods, probe
 from .._kube.api import ApiError, Object, connect
 from .._kube.nodes import Member, NoClusterError
@@ -30,11 +31,17 @@ class Subject:
     runtime_class: str
     offered: Mapping[str, int]  # by the device plugin to the kubelet, which the host's checks have found right
     may_compute: bool = True  # in the probe
+    dra: slices.Present | None = None  # where the DRA plugin answers
     denial: Finding | None = None  # the permissions that a check was found to lack
 
     @cached_property
     def member(self) -> Member:
         return nodes.connect(self.params, self.host["identity"])
+
+    @property
+    def probe_pod(self) -> probe.Probe:
+        """A claim brings its GPU through CDI, under any handler."""
+        return replace(probe.Probe.of(self.params, "" if self.dra else self.runtime_class), claims=bool(self.dra))
 
     def await_node(self, judge: Callable[[Object], Finding]) -> Finding:
         def look() -> Finding:
@@ -88,6 +95,8 @@ def _node_ready(subject: Subject) -> Finding:
 
 
 def _gpus_allocatable(subject: Subject) -> Finding:
+    if present := subject.dra:
+        return subject.await_node(lambda _: slices.judge(dra_pods.offered(subject.member), present))
     return subject.await_node(lambda node: judge_allocatable(node, subject.offered))
 
 
@@ -107,19 +116,24 @@ def _probe(subject: Subject) -> Finding:
         return skipped("no probe pod in this run")
 
     def free_in(running: Sequence[Object]) -> str | None:
+        if subject.dra:
+            return dra_pods.free_class(member, running)
         return _free_resource(member.node, running, subject.offered)
 
     def is_settled(running: Sequence[Object]) -> bool:
         """Another run's probe gives its GPU back in a moment."""
         return bool(free_in(running)) or not (params["probe_required"] or any(map(probe.is_probe, running)))
 
-    probe.sweep(member)
+    probe.sweep(member, unscheduled=bool(subject.dra))
     resource = free_in(waiting.poll(member.pods, is_settled, timeout=params["timeout"], interval=2, eager=True))
     if resource is None:
         return skipped(ALL_ALLOCATED)
     architecture = member.node["status"]["nodeInfo"].get("architecture", "") if subject.may_compute else ""
-    wanted = replace(probe.Probe.of(params, subject.runtime_class), computes_on=architecture)
-    return judge_probe(probe.run(member, wanted, resource), wanted.timeout)
+    wanted = replace(subject.probe_pod, computes_on=architecture)
+    pod = probe.run(member, wanted, resource)
+    if subject.dra and not pod["spec"].get("nodeName") and not free_in(member.pods()):
+        return skipped(ALL_ALLOCATED)  # another pod took the last one first
+    return judge_probe(pod, wanted.timeout)
 
 
 def _no_rejected_pods(subject: Subject) -> Finding:
@@ -164,12 +178,13 @@ def _minding_access(look: Callable[[Subject], Finding]) -> Callable[[Subject], F
 def _lacking(subject: Subject) -> list[Permission]:
     params = subject.params
     needed = [_LIST_PODS] if params["probe"] else []
+    needed += [dra_pods.LIST_SLICES] if subject.dra else []
     try:
         try:
             api = subject.member.api
         except ApiError:
             api, needed = connect(params), [Permission("get", "nodes"), Permission("list", "nodes"), *needed]
-        of_probe = probe.missing_permissions(api, probe.Probe.of(params)) if params["probe"] else []
+        of_probe = probe.missing_permissions(api, subject.probe_pod) if params["probe"] else []
         return [*permissions.missing(api, needed), *of_probe]
     except GpuNodeError:
         return []  # the refusal itself is then all that can be told
@@ -250,6 +265,7 @@ def _plugin_pods(subject: Subject) -> list[str]:
     try:
         pause = device_plugin.paused_by(subject.member.node)
         seen = [pods.condition(pod) for pod in device_plugin.plugin_pods(subject.member)]
+        seen += [pods.condition(pod) for pod in subject.member.pods() if dra_pods.offers_gpus(pod)]
     except GpuNodeError as error:
         return [f"its pod was not looked at: {error}"]
     paused = [f"the plugin is paused by {pause}"] if pause else []

@@ -1,7 +1,7 @@
 ---
 # meta/argument_specs.yml describes each one.
 k8s_gpu_stack_gpu_access: auto
-k8s_gpu_stack_device_plugin: daemonset
+k8s_gpu_stack_device_plugin: auto
 k8s_gpu_stack_device_plugin_image: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
 k8s_gpu_stack_device_plugin_mig_strategy: none
 k8s_gpu_stack_device_plugin_pool: default

@@ -16,13 +16,17 @@ argument_specs:
           - mounts
           - open
       k8s_gpu_stack_device_plugin:
-        description: How the plugin runs. static is a static pod. external leaves it to someone else, and only checks it.
+        description: >-
+          How the GPUs are offered. static is the device plugin as a static pod. external leaves the plugin to someone
+          else, and only checks it. dra is NVIDIA's DRA plugin. auto is dra on a node that has that, and else daemonset.
         type: str
-        default: daemonset
+        default: auto
         choices:
+          - auto
           - daemonset
           - static
           - external
+          - dra
       k8s_gpu_stack_device_plugin_image:
         description: The plugin's image.
         type: str

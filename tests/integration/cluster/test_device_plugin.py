@@ -22,7 +22,7 @@ def member(plane, name="a"):
 
 def plan(plane, mode="daemonset", name="a", **options):
     found = member(plane, name)
-    site = plugin_modes.Site(pytest.fail, {"joined": True}, found.api, found)
+    site = plugin_modes.Site(pytest.fail, {"joined": True}, found.api, found, record=pytest.fail)
     return plugin_modes.plan(site, mode, plugin(**options), {})
 
 

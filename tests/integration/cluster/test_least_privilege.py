@@ -21,10 +21,10 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "volumeName": "any", "resources": {"r
 EVERYWHERE = {
     *(f"{verb} nodes" for verb in ("get", "list", "patch")),
     *("list pods", "watch pods", "create pods/eviction"),
-    *("get daemonsets", "list poddisruptionbudgets", "get resourceclaims"),
+    *("get daemonsets", "list poddisruptionbudgets", "get resourceclaims", "list resourceslices"),
 }
 LEASES = {f"{verb} leases" for verb in ("create", "get", "list", "watch", "update", "delete")}
-PODS = {f"{verb} pods" for verb in ("create", "get", "delete")}
+PODS = {f"{verb} pods" for verb in ("create", "get", "delete")} | {"create resourceclaims", "delete resourceclaims"}
 
 
 def refusal(api, method, path, body, **options):

@@ -161,7 +161,7 @@ def test_a_killed_runs_probes_go_and_a_live_ones_stays(plane, node, monkeypatch)
 
 
 def plan(api, **options):
-    site = plugin_modes.Site(pytest.fail, {"joined": True}, api, nodes.named(api, "a"))
+    site = plugin_modes.Site(pytest.fail, {"joined": True}, api, nodes.named(api, "a"), record=pytest.fail)
     return plugin_modes.plan(site, "daemonset", plugin(**options), {})
 
 

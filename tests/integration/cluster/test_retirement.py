@@ -17,7 +17,7 @@ MANIFEST = f"--filename={ROOT / 'examples/rbac-bootstrap.yml'}"
 
 
 def join(api, name, pool):
-    site = plugin_modes.Site(pytest.fail, {"joined": True}, api, nodes.named(api, name))
+    site = plugin_modes.Site(pytest.fail, {"joined": True}, api, nodes.named(api, name), record=pytest.fail)
     plugin_modes.plan(site, "daemonset", plugin(pool=pool), {}).apply()
 
 

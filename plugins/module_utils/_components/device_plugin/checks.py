@@ -39,6 +39,10 @@ def plugin_registered(machine: Machine) -> Finding:
             cause = "the kubelet does not answer"
             return fail(str(error), cause=cause, fix="See `journalctl -u kubelet`.", kind="kubelet_down")
         ids, offered = [device for listed in devices.values() for device in listed], pod_resources.counts(devices)
+        if machine.has_dra or machine.expected.dra:
+            from . import dra_check
+
+            return dra_check.judge(machine, rival=describe_resources(offered) if offered else "")
         existing = machine.uuids if any(device.startswith("MIG-") for device in ids) else ()
         wrong = judge_offer(ids, gpus, existing)
         if wrong:

@@ -15,7 +15,7 @@ from ..._kube import names, pods
 from ..._kube.api import Api, ApiError, Object
 from ..._kube.names import PLUGIN_LABEL
 from ..._kube.nodes import Member
-from . import manifests, plugin_label, plugin_slicing
+from . import dra_pause, manifests, plugin_label, plugin_slicing
 from .manifests import STATIC_POD, Plugin
 
 
@@ -117,7 +117,8 @@ class StillThereError(GpuNodeError):
 
 
 def paused_by(node: Object) -> str | None:
-    return plugin_label.holder(plugin_label.value(node))
+    """It, or the DRA plugin."""
+    return plugin_label.holder(plugin_label.value(node)) or dra_pause.paused_by(node)
 
 
 def pause(member: Member, by: str, timeout: float = 180) -> bool:
@@ -133,11 +134,12 @@ def pause(member: Member, by: str, timeout: float = 180) -> bool:
 
 
 def resume(member: Member, by: str) -> bool:
-    """Someone else's pause stays. False if the Node is in no pool."""
+    """The DRA plugin too. Someone else's pause stays. False if the Node is in no pool."""
 
     def change(label: str | None) -> str | None:
         return plugin_label.pool(label) if plugin_label.holder(label) == by else label
 
+    dra_pause.resume(member, by)
     return bool(plugin_label.update(member, change))
 
 
@@ -145,7 +147,8 @@ def resume(member: Member, by: str) -> bool:
 def taken_off(member: Member, timeout: float = 180) -> Iterator[None]:
     """For a change of the MIG layout. If this run dies, the next bootstrap ends the pause."""
     try:
-        pause(member, MIG, timeout)
+        if not pause(member, MIG, timeout):
+            dra_pause.pause(member, MIG, {})
         yield
     finally:
         resume(member, MIG)

@@ -7,10 +7,11 @@ from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._base.plan import Plan
 from ....module_utils._components.component import Result, Wanted
 from ....module_utils._gpu import compatibility, mig_declaration
+from ....module_utils._kubelet import dra_plugin
 from ..._kube import names, nodes
 from .. import plugin_settings
 from ..half import Half, Leaving, Site
-from . import device_plugin, plugin_label, request, retirement
+from . import device_plugin, dra_moves, plugin_label, request, retirement
 
 
 class DevicePlugin(Half):
@@ -22,6 +23,9 @@ class DevicePlugin(Half):
     }
 
     def review(self, site: Site, wanted: Wanted) -> list[str]:
+        if site.foresee(self.name).get("mode", wanted["mode"]) == "dra":
+            _require_dra_driver(site)
+            return compatibility.review_given(_versions(site, wanted) | {"device_plugin": None})
         _require_mig_strategy(site, wanted)
         return compatibility.review_given(_versions(site, wanted))
 
@@ -50,7 +54,8 @@ class DevicePlugin(Half):
             member = nodes.connect(site.cluster, site.node["identity"])
         except nodes.NoClusterError as reason:
             return Plan(warnings=[f"The Node keeps its pool's label, if it has one, because {reason}."])
-        return Plan(device_plugin.leaving_steps(member), {"pool": plugin_label.pool(plugin_label.value(member.node))})
+        steps = [*device_plugin.leaving_steps(member), *dra_moves.leaving_steps(member)]
+        return Plan(steps, {"pool": plugin_label.pool(plugin_label.value(member.node))})
 
     def remove(self, site: Leaving) -> Plan:
         if not (site.shared and site.node["joined"]):
@@ -72,6 +77,12 @@ def _versions(site: Site, wanted: Wanted) -> dict[str, object]:
         **({runtime["kind"]: runtime["version"]} if runtime else {}),
         "device_plugin": None if wanted["mode"] == "external" else names.release_of(wanted["image"]),
     }
+
+
+def _require_dra_driver(site: Site) -> None:
+    version = (site.foresee("driver") or site.node["driver"] or {}).get("version") or ""
+    if not site.node["dra"]["answers"] and (obstacle := dra_plugin.driver_obstacle(version)):
+        raise GpuNodeError(obstacle)
 
 
 def _require_mig_strategy(site: Site, wanted: Wanted) -> None:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._base.plan import Diff, Plan, Step
 from ....module_utils._components.device_plugin.static_plugin import UPGRADE, digest
-from ..._kube import probe
+from ..._kube import pods, probe
 from ..._kube.api import Api
-from ..._kube.names import PLUGIN_LABEL
+from ..._kube.names import DRA_LABEL, PLUGIN_LABEL
 from ..._kube.nodes import Member
-from . import device_plugin, manifests, plugin_label, plugin_slicing, pod_security
+from . import device_plugin, dra_moves, dra_pods, manifests, plugin_label, plugin_slicing, pod_security
 from .manifests import Plugin
 
+_AGAIN = "Once the node has joined, run gpunode.stack.bootstrap again with gpunode_kubeconfig set."
 _PAUSED = (
     "The device plugin is left to do, because an upgrade has paused it. If none is running, run "
     "gpunode.stack.upgrade again to finish that one."
@@ -30,6 +32,24 @@ class Site:
     member: Member | None = None
     unreachable: str = ""  # why there is no cluster
     planning: bool = False  # nothing will be applied, so `node` is recent enough to go by
+    record: Callable[..., object] = field(kw_only=True)  # stores what validation is to expect of the node
+
+    @property
+    def has_dra(self) -> bool:
+        return bool(self.node.get("dra", {}).get("answers"))
+
+    @property
+    def expects_dra(self) -> bool:
+        return bool(self.node.get("record", {}).get("dra"))
+
+    @property
+    def shows_dra(self) -> bool:
+        """By what is known without another request."""
+        return self.has_dra or self.expects_dra or bool(self.member and dra_moves.is_labelled(self.member.node))
+
+    @property
+    def has_own_plugin(self) -> bool:
+        return self.has_static_pod or bool(self.member and plugin_label.value(self.member.node))
 
     @property
     def has_static_pod(self) -> bool:
@@ -43,31 +63,50 @@ class _Work:
     steps: list[Step] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     paused: bool = False
+    remaining: str = ""
+
+
+def resolve(site: Site, mode: str) -> str:
+    """A node keeps DRA until another mode is named, since its plugin may be away for a moment."""
+    if mode != "auto":
+        return mode
+    member = site.member
+    if site.has_own_plugin:
+        if site.has_dra:
+            raise dra_moves.both(f"Node {member.name}" if member else "This node")
+        return "daemonset"
+    return "dra" if site.shows_dra or (member and dra_moves.shows_plugin(member)) else "daemonset"
 
 
 def plan(site: Site, mode: str, plugin: Plugin, static_options: Mapping[str, Any]) -> Plan:
-    shared, own = _shared_plan(site, mode, plugin), _Work()
+    mode = resolve(site, mode)
+    shared, own, is_ours = _shared_plan(site, mode, plugin), _Work(), mode in ("static", "daemonset")
     if site.member and device_plugin.paused_by(site.member.node) == UPGRADE:
         own.paused = True
+    elif mode == "dra":
+        _to_dra(own, site)
     elif mode == "static":
+        _from_dra(own, site)
         _to_static(own, site, plugin, static_options)
     elif mode == "daemonset":
+        _from_dra(own, site)
         _to_daemon_set(own, site, plugin)
     else:
         _to_external(own, site)
-    if site.member and own.steps and not own.paused and mode != "external":
+    if site.member and own.steps and not own.paused and is_ours:
         plugin_slicing.require_idle_node(site.member, plugin)
-    remaining = _PAUSED if own.paused else _remaining(site, mode, plugin)
-    has_part = site.cluster is not None and (mode != "external" or bool(plugin.runtime_class))
+    remaining = _PAUSED if own.paused else own.remaining or _remaining(site, mode, plugin)
+    has_part = site.cluster is not None and (is_ours or bool(plugin.runtime_class))
     return Plan(
         [*shared.steps, *([] if own.paused else own.steps)],
         {
             "deployed": has_part,
             "remaining": remaining,
-            "expected": not own.paused and (mode == "static" or not remaining),
+            "expected": not own.paused and (mode == "static" or not remaining or (mode == "dra" and site.has_dra)),
+            "mode": mode,
             **shared.facts,
         },
-        [*shared.warnings, *own.warnings, *([] if mode == "external" else plugin.settings.warnings)],
+        [*shared.warnings, *own.warnings, *(plugin.settings.warnings if is_ours else [])],
     )
 
 
@@ -87,12 +126,9 @@ def _shared_plan(site: Site, mode: str, plugin: Plugin) -> Plan:
 
 def _to_static(work: _Work, site: Site, plugin: Plugin, options: Mapping[str, Any]) -> None:
     leaving: list[Step] = []
-    if site.member:
-        leaving = device_plugin.leaving_steps(site.member)
-        if leaving or not site.has_static_pod:
-            device_plugin.refuse_foreign(site.member)
-            if not leaving and device_plugin.daemon_set_pods(site.member):
-                leaving = [Step("wait for the DaemonSet's pod to end", partial(device_plugin.await_exit, site.member))]
+    if site.member and (plugin_label.value(site.member.node) or not site.has_static_pod):
+        device_plugin.refuse_foreign(site.member)
+        leaving = _out_of_pool(site.member)
     if plugin.pull_secrets and not options.get("username"):
         work.warnings.append(
             "A static pod can use no pull secret. If the registry wants a login, set "
@@ -105,6 +141,13 @@ def _to_static(work: _Work, site: Site, plugin: Plugin, options: Mapping[str, An
         return
     image, pod = _node_steps(work, site, wanted, replaces_another=bool(leaving))
     work.steps += image + leaving + pod  # a failed pull leaves the node with the plugin that it has
+
+
+def _out_of_pool(member: Member) -> list[Step]:
+    leaving = device_plugin.leaving_steps(member)
+    if not leaving and device_plugin.daemon_set_pods(member):
+        return [Step("wait for the DaemonSet's pod to end", partial(device_plugin.await_exit, member))]
+    return leaving
 
 
 def _to_daemon_set(work: _Work, site: Site, plugin: Plugin) -> None:
@@ -121,6 +164,61 @@ def _to_daemon_set(work: _Work, site: Site, plugin: Plugin) -> None:
                 f"Node {site.member.name} lacks {', '.join(lacking)}, which node_selector asks for. "
                 "It has no device plugin until something gives it those labels."
             )
+
+
+def _to_dra(work: _Work, site: Site) -> None:
+    member, recording = site.member, Step("record that the node uses DRA", partial(site.record, dra=True))
+    if not site.node:
+        return
+    if member is None:
+        if site.unreachable:
+            work.remaining = f"The label {DRA_LABEL}=true is left to do, because {site.unreachable}. {_AGAIN}"
+        if not site.node.get("joined"):
+            _remove_static_pod(work, site, seen=False)
+        elif site.has_static_pod or not site.has_dra:
+            return  # a device plugin goes on serving until it is known that no pod has a GPU from it
+    else:
+        _leave_for_dra(work, site, member)
+    work.steps += [] if site.expects_dra else [recording]
+    work.steps += dra_moves.joining_steps(member) if member else []
+
+
+def _leave_for_dra(work: _Work, site: Site, member: Member) -> None:
+    for pod in device_plugin.foreign_pods(member):
+        raise GpuNodeError(
+            f"Pod {pods.label(pod)} runs a device plugin on {member.name}, and beside DRA two pods can get the same "
+            "GPU. Drain the Node, take that plugin off it, and run again."
+        )
+    leaving = _out_of_pool(member)
+    serves = bool(leaving) or site.has_static_pod
+    if not (site.has_dra or dra_moves.plugin_pods(member)):
+        no_chart = "The cluster has no DeviceClass gpu.nvidia.com. " * dra_pods.lacks_chart(member.api)
+        obstacle = dra_moves.kubelet_obstacle(member) or site.node.get("dra", {}).get("obstacle")
+        if obstacle or (no_chart and serves):
+            why = obstacle or no_chart + dra_moves.INSTALL
+            raise GpuNodeError(f"Node {member.name} was not moved to DRA, and would offer no GPU there. {why}")
+        work.remaining = no_chart and f"The DRA plugin is left to do. {no_chart}{dra_moves.INSTALL}"
+    if serves:
+        dra_moves.require_no_plugin_users(member)
+    _remove_static_pod(work, site, seen=False)
+    work.steps += leaving
+
+
+def _from_dra(work: _Work, site: Site) -> None:
+    member = site.member
+    if site.has_own_plugin and not site.shows_dra:
+        return
+    if member is None:
+        if site.shows_dra and site.node["joined"]:
+            raise GpuNodeError(
+                f"This node uses DRA, and stays with it because {site.unreachable}. Set gpunode_kubeconfig to move it."
+            )
+    elif dra_moves.would_stay(member):
+        raise dra_moves.both(f"Node {member.name}")
+    else:
+        work.steps += dra_moves.leaving_steps(member)
+    if site.expects_dra:
+        work.steps.append(Step("record that the node uses a device plugin", partial(site.record, dra=False)))
 
 
 def _to_external(work: _Work, site: Site) -> None:
@@ -166,12 +264,11 @@ def _mirrored(planned: Mapping[str, Any], apply: Callable[[], object]) -> list[S
 def _remaining(site: Site, mode: str, plugin: Plugin) -> str:
     if site.cluster or not site.unreachable:
         return ""
-    again = "Once the node has joined, run gpunode.stack.bootstrap again with gpunode_kubeconfig set."
     if mode != "daemonset":
-        return f"The RuntimeClass is left to do, because {site.unreachable}. {again}" if plugin.runtime_class else ""
+        return f"The RuntimeClass is left to do, because {site.unreachable}. {_AGAIN}" if plugin.runtime_class else ""
     if site.has_static_pod and site.node["joined"]:
-        return f"The static pod stays in place of the DaemonSet, because {site.unreachable}. {again}"
+        return f"The static pod stays in place of the DaemonSet, because {site.unreachable}. {_AGAIN}"
     return (
-        f"The device plugin and the RuntimeClass are left to do, because {site.unreachable}. {again} If the cluster "
+        f"The device plugin and the RuntimeClass are left to do, because {site.unreachable}. {_AGAIN} If the cluster "
         f"has them already, it is enough to label the Node with {PLUGIN_LABEL}={plugin.pool}."
     )

@@ -18,7 +18,7 @@ from .plugin_modes import Site
 OPTIONS: dict[str, Any] = {
     **api.OPTIONS,
     "node": {"type": "dict"},
-    "mode": {"type": "str", "choices": ["daemonset", "static", "external"], "default": "daemonset"},
+    "mode": {"type": "str", "choices": ["auto", "daemonset", "static", "external", "dra"], "default": "auto"},
     "pool": {"type": "str", "default": "default"},
     "namespace": {"type": "str", "default": "kube-system"},
     "image": {"type": "str", "default": PLUGIN_IMAGE},
@@ -45,7 +45,8 @@ OPTIONS: dict[str, Any] = {
 
 def plan(action: PlannedAction, params: Mapping[str, Any]) -> Plan:
     plugin, options = _plugin(params), _static_options(params)
-    site = Site(partial(action.on_node, "_static_plugin"), params["node"] or {}, planning=action.is_dry)
+    on_node, record = (partial(action.on_node, module) for module in ("_static_plugin", "node_record"))
+    site = Site(on_node, params["node"] or {}, planning=action.is_dry, record=record)
     return plugin_modes.plan(_with_cluster(site, params), params["mode"], plugin, options)
 
 

@@ -11,7 +11,7 @@ from ....module_utils._components.component import Result, Wanted
 from ....module_utils._gpu.mig_declaration import OPTIONS
 from ..._action.action import PlannedAction
 from ..._kube import nodes
-from ..._kube.names import PLUGIN_LABEL
+from ..._kube.names import DRA_LABEL, PLUGIN_LABEL
 from ..half import Half, Leaving, Site
 
 TakeOff = Callable[[nodes.Member], AbstractContextManager[None]]  # the DaemonSet's pod, for a while
@@ -76,7 +76,7 @@ def _with_our_plugin(params: Mapping[str, Any], result: Mapping[str, Any]) -> no
         member = nodes.connect(params, result["identity"])
     except nodes.NoClusterError as reason:
         raise _in_the_way(result, str(reason)) from None
-    if PLUGIN_LABEL not in member.node["metadata"].get("labels", {}):
+    if {PLUGIN_LABEL, DRA_LABEL}.isdisjoint(member.node["metadata"].get("labels", {})):
         raise _in_the_way(result, "it is not this collection's")
     return member
 

@@ -32,6 +32,7 @@ class Runtime(Half):
     def plan(self, site: Site, wanted: Wanted) -> Plan:
         access = site.wanted.get("gpu_access")
         prefer_cdi = access and access["mode"] in (("cdi",) if access["plugin"] == "external" else ("auto", "cdi"))
+        prefer_cdi = prefer_cdi or (access and (access["plugin"] == "dra" or site.node["record"].get("dra", False)))
         plan = _PLANS[wanted["kind"]](site.ask, {**wanted, "prefer_cdi": prefer_cdi}, check_mode=site.action.is_dry)
         intent = {"runtime": wanted["kind"], "runtime_handler": plan.facts["handler"] or ""}
         record = Step(

@@ -31,7 +31,7 @@ OPTIONS: dict[str, Any] = {
     "has_handler": {"type": "bool", "default": True},
     "toolkit_version": {"type": "raw"},
     "toolkit_settings": {"type": "dict", "default": {}},
-    "plugin": {"type": "str", "choices": ["daemonset", "static", "external"], "default": "daemonset"},
+    "plugin": {"type": "str", "choices": ["auto", "daemonset", "static", "external", "dra"], "default": "auto"},
     "plugin_image": {"type": "str", "default": ""},
     "plugin_flags": {"type": "dict", "default": {}},
     "plugin_env": {"type": "dict", "default": {}},

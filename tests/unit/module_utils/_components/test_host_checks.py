@@ -88,6 +88,7 @@ def check(checks=table.CHECKS, **differences):
         "gpu_access": Access(False, True, False, "volume-mounts"),
         "toolkit_version": "1.20.0",
         "running_plugin": None,
+        "has_dra": False,
         "expected": Expected(gpu_count=1, persistenced=True),
         "kernel": "6.1",
         "bus": Bus((GPU,)),

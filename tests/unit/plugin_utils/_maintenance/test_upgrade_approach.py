@@ -6,6 +6,7 @@ import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils._base import findings
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
+from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import placement
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.names import PLUGIN_LABEL
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance import approach, fitness, host, labels
 
@@ -30,7 +31,7 @@ def affinity(*terms):
     ],
 )
 def test_whether_a_daemon_set_stays(spec, node, stays):
-    assert labels.selects(spec, node) == stays
+    assert placement.selects(spec, node) == stays
 
 
 def test_labels_are_taken_as_yaml_gives_them():
