@@ -22,7 +22,7 @@ kind: ClusterRole
 metadata:
   name: gpunode
 rules:
-  # Find a host's Node, count those that are down or sick, cordon, and pause the device plugin.
+  # Find a host's Node, count those that are down or sick, cordon, pause the device plugin, and lift the startup taint.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
@@ -76,11 +76,14 @@ spec:
     - name: annotations
       expression: "[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]"
   validations:
-    - message: of a Node's spec and owners, this account may change only spec.unschedulable and its own taint
+    - message: of a Node's spec and owners, this account may change only spec.unschedulable and its own taints
       expression: >-
         object.spec.?taints.orValue([]).filter(taint,
-          taint.key != 'gpunode.stack/dra-paused' || taint.effect != 'NoSchedule') ==
-        oldObject.spec.?taints.orValue([]).filter(taint, taint.key != 'gpunode.stack/dra-paused') &&
+          taint.key != 'gpunode.stack/dra-paused' || taint.effect != 'NoSchedule') in [
+            oldObject.spec.?taints.orValue([]).filter(taint, taint.key != 'gpunode.stack/dra-paused'),
+            oldObject.spec.?taints.orValue([]).filter(taint,
+              !(taint.key in ['gpunode.stack/dra-paused', 'startup-taint.cluster-autoscaler.kubernetes.io/gpunode']))
+          ] &&
         object.spec.?podCIDRs == oldObject.spec.?podCIDRs &&
         object.spec.?providerID == oldObject.spec.?providerID &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&

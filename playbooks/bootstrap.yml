@@ -83,8 +83,8 @@
       ansible.builtin.import_role: { name: gpunode.stack.k8s_gpu_stack, tasks_from: validate }
       vars:
         __k8s_gpu_stack_expect_plugin: "{{ __gpunode_walk.done.device_plugin.expected }}"
-        # The gate and the watch have no part in how a pod gets its GPU.
-        __k8s_gpu_stack_worth_probing: "{{ __gpunode_walk.changed_rows | reject('eq', 'agent') is any }}"
+        # The gate, the watch and the labels have no part in how a pod gets its GPU.
+        __k8s_gpu_stack_worth_probing: "{{ __gpunode_walk.changed_rows | reject('in', ['agent', 'labels']) is any }}"
       when:
         - not __gpunode_image_build
         - not (ansible_check_mode and __k8s_gpu_stack_worth_probing)

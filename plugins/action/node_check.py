@@ -12,7 +12,7 @@ from ..plugin_utils._action.action import PlannedAction
 from ..plugin_utils._components.device_plugin import manifests
 from ..plugin_utils._kube import api, names
 from ..plugin_utils._report import node as report
-from ..plugin_utils._validation import checks, publication
+from ..plugin_utils._validation import checks, marks, publication
 
 
 class ActionModule(PlannedAction):
@@ -43,6 +43,14 @@ class ActionModule(PlannedAction):
         subject.may_compute = params["compute"] != "never" and not seen.get("shares_gpus")
         subject.dra = Present(**seen["dra"]) if seen.get("dra") else None
         findings = checks.run(subject, [Finding(**finding) for finding in seen["findings"]])
+        unresolved = publication.unresolved(seen, findings, is_dry=self._task.check_mode)
+        warnings = [*publication.complete(self.on_node, params, seen, findings), *marks.label(subject, seen)]
+        may_lift = report.is_fit(findings) and not (unresolved or self._task.check_mode)
+        for finding in marks.untaint(subject, seen, findings, may_lift=may_lift):
+            findings.append(finding)
+            warnings += (
+                [f"On {seen['node']['identity']['hostname']}, {finding.cause}. {finding.fix}"] if finding.cause else []
+            )
         return Plan(
             facts={
                 "fit": report.is_fit(findings),
@@ -52,8 +60,8 @@ class ActionModule(PlannedAction):
                 "versions": seen["versions"],
                 "gpus": seen.get("gpus", []),
                 "remedies": seen.get("remedies", []),
-                "unresolved": list(map(asdict, publication.unresolved(seen, findings, is_dry=self._task.check_mode))),
+                "unresolved": list(map(asdict, unresolved)),
                 "findings": [asdict(finding) for finding in findings],
             },
-            warnings=publication.complete(self.on_node, params, seen, findings),
+            warnings=warnings,
         )

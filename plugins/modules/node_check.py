@@ -14,6 +14,8 @@ description:
   - The task succeeds for a node that is not fit. See RV(fit).
   - Where the gate or the watch is installed, the node sets its C(GPUHealthy) condition and its metrics to the verdict,
     except in check mode. That does not count as a change.
+  - Nor does it count that the Node's C(nvidia.com) labels are brought up to date, or that a fit node loses its startup
+    taint.
 extends_documentation_fragment:
   - gpunode.stack.attributes.read_only
   - gpunode.stack.shared.cluster
@@ -163,7 +165,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 
-from ..module_utils._agent import standing, validation
+from ..module_utils._agent import labelling, standing, validation
 from ..module_utils._base import findings
 from ..module_utils._base.plan import Plan
 from ..module_utils._components import table
@@ -201,6 +203,7 @@ def make_plan(params: Params, _: ExitStack) -> Plan:
         "gpus": gpu_table.describe(node, with_load),
         "remedies": history.for_the_report(),
         "runtime_handler": expected.runtime_handler,
+        "marks": labelling.after_validation(node) if params["publish"] else None,
         "published": validation.publish_host(found, node) if params["publish"] else None,
     }
     versions = inventory.versions(node)

@@ -10,6 +10,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._agent import (
     standing,
     survival,
 )
+from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import wish
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu import counters, mig_declaration
 from ansible_collections.gpunode.stack.plugins.module_utils._host import commands, kernel_log, locks, system
 from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import kubelet, pod_resources
@@ -26,6 +27,7 @@ def in_scratch(tmp_path, monkeypatch):
         locks: ("UNFIT",),
         guard: ("PATH",),
         facts: ("PATH",),
+        wish: ("PATH",),
         standing: ("PATH",),
         settings: ("PATH",),
         survival: ("DUE", "HOLDING"),

@@ -17,7 +17,7 @@ from .._kubelet import cordon, kubelet, rejected_pods
 from .._kubelet.node_events import timestamp
 from .._kubelet.own_node import OwnNode, condition_of
 from .._stack import maintenance
-from . import facts, metrics, rechecks, reports, standing
+from . import facts, labelling, metrics, rechecks, reports, standing, untainting
 from .reports import Report
 from .settings import Settings
 
@@ -47,6 +47,9 @@ def run(settings: Settings) -> bool:
                 if report:
                     publish(own, report, quarantined=bool(gate and gate.failures and gate.policy != "warn"))
             _follow_up(own, settings)
+            labelling.gather_first()
+            labelling.publish(own)
+            untainting.lift_if_fit(own, settings)
 
     return _persist(attempt)
 

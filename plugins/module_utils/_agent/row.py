@@ -14,7 +14,7 @@ from .._components import table
 from .._components.component import STATE_OPTION, Component, Result, Walk, Wanted
 from .._components.departure import Departure, Removal
 from .._host import systemd
-from .._kubelet import cordon, kubelet
+from .._kubelet import cordon, kubelet, node_labels
 from .._kubelet.own_node import OwnNode
 from . import health, installation, publisher, survival_limits
 from .settings import POLICIES, Settings
@@ -70,20 +70,25 @@ class Agent(Component):
         """They have set it with the kubelet's credentials, so those can lift it."""
         if not (departure.is_live and kubelet.kubeconfig()):
             return Removal()
+        unlabel = partial(node_labels.patch, wanted={})
         try:
             own = OwnNode.connect()
             node = own.get()
             # What `kubectl uncordon` has left behind is anyone's to clear.
             by = health.OWNER if cordon.has_marks(node, health.OWNER) else publisher.OWNER
             is_due = cordon.uncordon_patch(node, by) is not None
+            has_labels = unlabel(node) is not None
         except (GpuNodeError, OSError) as error:  # the cluster may be gone for good
             left = f"If the gate has cordoned the Node, that stays: {error} So does the watch's. Run again to lift it."
-            return Removal(warnings=[left])
+            return Removal(warnings=[f"{left} That also takes off the nvidia.com labels."])
 
         def lift() -> None:
             own.patch(cordon.uncordon_patch(own.get(), by))
 
-        return Removal(last=[Step(f"lift the {by}'s cordon", lift)] if is_due else [])
+        return Removal(
+            steps=[Step("take our labels off the Node", partial(own.change, unlabel, node))] if has_labels else [],
+            last=[Step(f"lift the {by}'s cordon", lift)] if is_due else [],
+        )
 
 
 # The gate is in place before a plugin offers any GPU.

@@ -9,9 +9,10 @@ from functools import partial
 from .._base import waiting
 from .._base.errors import GpuNodeError
 from .._components import table
+from .._components.machine import Machine
 from .._host import commands, locks
 from .._stack import guard, maintenance
-from . import examination, facts, gate, holds, reports, standing, survival
+from . import examination, facts, gate, holds, labelling, reports, standing, survival
 from .reports import Report
 from .settings import Settings
 
@@ -37,7 +38,7 @@ def check(settings: Settings, timeout: float, *, is_timed: bool = False) -> Repo
         least_gpus=standing.read().gpu_count,
         keeps_counters=is_timed,
     )
-    afterwards = (lambda machine: facts.store(table.facts(machine))) if is_timed else None
+    afterwards = _gather if is_timed else None
     deadline = time.monotonic() + timeout
     try:
         with examination.turn(timeout / 2):
@@ -50,6 +51,11 @@ def check(settings: Settings, timeout: float, *, is_timed: bool = False) -> Repo
     if seen is None:
         raise MaintenanceError(f"{at_work() or 'another run'} is working on the GPUs. Check again after it.")
     return Report(seen.findings)
+
+
+def _gather(machine: Machine) -> None:
+    facts.store(table.facts(machine))
+    labelling.gather_if_heard(machine)
 
 
 def share(settings: Settings, report: Report) -> None:

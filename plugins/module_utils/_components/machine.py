@@ -130,6 +130,11 @@ class Machine:
     def working_gpus(self) -> list[Gpu]:
         return self._ask_smi(smi.gpus)
 
+    @property
+    def has_heard_the_driver(self) -> bool:
+        """If not, asking it could hang, or load it."""
+        return bool(vars(self).get("working_gpus")) and not self._hang
+
     def look_again(self) -> list[Gpu]:
         self.working_gpus = self._ask_smi(smi.gpus)
         return self.working_gpus

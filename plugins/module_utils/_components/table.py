@@ -16,6 +16,7 @@ from .driver.row import Driver, DriverRepository
 from .fabric.row import Fabric
 from .hardware.row import Hardware
 from .kernel.row import Kernel
+from .labels.row import Labels
 from .machine import Machine
 from .mig.row import Mig
 from .modules.row import Modules
@@ -40,6 +41,7 @@ ROWS: tuple[Component, ...] = (
     Cdi(),
     GpuAccess(),
     Runtime(),
+    Labels(),
     DevicePlugin(),
 )
 

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring
 
-from . import vitals
+from . import traits, vitals
+from .traits import Traits
 from .vitals import Vitals, text
 
 HEADING = r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-9A-Fa-f])"
@@ -34,6 +35,7 @@ class Gpu:
     reset_required: bool | None = None  # what older drivers have instead
     vitals: Vitals = field(default=Vitals(), compare=False)  # they change from one look to the next
     index: int | None = None  # nvidia-smi's, where a list leaves some cards out
+    traits: Traits = field(default=Traits(), compare=False)
 
 
 def address(bus_id: str) -> str:
@@ -85,10 +87,11 @@ def _add(parent: Element, line: str) -> Element:
 def _gpus(root: Element) -> list[Gpu]:
     # From 610 on, the old field carries a note after the number, and is to go away.
     version = re.match(r"\d+(\.\d+)+", text(root, "kmd_version", "driver_version"))
-    return [read(gpu, version[0] if version else "") for gpu in root.findall("gpu")]
+    cuda = re.match(r"\d+\.\d+", text(root, "cuda_umd_version", "cuda_version"))
+    return [read(gpu, version[0] if version else "", cuda[0] if cuda else "") for gpu in root.findall("gpu")]
 
 
-def read(gpu: Element, driver: str = "") -> Gpu:
+def read(gpu: Element, driver: str = "", cuda: str = "") -> Gpu:
     """Where a field has two paths, the second is the text's."""
     minor = text(gpu, "minor_number")
     pids = (*gpu.findall("processes//pid"), *gpu.findall("processes//process_id"))
@@ -108,6 +111,7 @@ def read(gpu: Element, driver: str = "") -> Gpu:
         recovery_action=_recovery_action(gpu),
         reset_required={"Yes": True, "No": False}.get(text(gpu, "gpu_reset_status/reset_required")),
         vitals=vitals.read(gpu),
+        traits=traits.read(gpu, cuda),
     )
 
 

@@ -39,8 +39,12 @@ class _Connection(http.client.HTTPConnection):
 
 
 class Api:
-    def __init__(self, config: Kubeconfig) -> None:
+    def __init__(self, config: Kubeconfig, as_user: str = "") -> None:
+        self._as_user = as_user
         self._log_in(config)
+
+    def acting_as(self, user: str) -> Api:
+        return Api(self._config, user)
 
     def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Any:
         data = b"" if body is None else json.dumps(body).encode()
@@ -68,7 +72,8 @@ class Api:
                 f"The kubelet's {proxy.setting} names a {proxy.scheme} proxy for {server.url}, and gpunode can only "
                 "pass an http proxy. Give the kubelet one, or a direct route to its API server."
             )
-        impersonation, credentials = login.impersonation(config.user), login.credentials(config, environment)
+        impersonation = [("Impersonate-User", self._as_user)] if self._as_user else login.impersonation(config.user)
+        credentials = login.credentials(config, environment)
         self._tls = tls.context(config, credentials)
         self._config, self._server, self._proxy, self._credentials = config, server, proxy, credentials
         self._headers = [*impersonation, ("Accept", "application/json"), ("User-Agent", "gpunode")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,6 +13,8 @@ from .._host import system
 from . import cordon, kubeconfig, kubelet, node_events, slices
 from .api import Api, RefusedError
 from .pod_resources import GPU_RESOURCE_PREFIX
+
+_TRIES = 5
 
 
 class OwnNode:
@@ -34,6 +36,23 @@ class OwnNode:
         if patch:
             path = f"{self._path}?fieldManager={cordon.FIELD_MANAGER}"
             self._api.call("PATCH", path, patch, "application/merge-patch+json")
+
+    def change(
+        self,
+        patch_for: Callable[[Mapping[str, Any]], Mapping[str, Any] | None],
+        node: Mapping[str, Any],
+        as_user: str = "",
+    ) -> None:
+        """For a patch with a resource version, starting from `node` as it was last read."""
+        writer = OwnNode(self._api.acting_as(as_user), self._name) if as_user else self
+        for _ in range(_TRIES):
+            try:
+                return writer.patch(patch_for(node))
+            except RefusedError as error:
+                if error.status != 409:
+                    raise
+            node = self.get()
+        raise GpuNodeError(f"Node {self._name} was changed by others during each of {_TRIES} tries to patch it.")
 
     def patch_condition(self, condition: Mapping[str, Any]) -> None:
         # A plain merge would replace the kubelet's conditions too.

@@ -21,6 +21,8 @@ k8s_gpu_stack_device_plugin_flags: {}
 k8s_gpu_stack_device_plugin_env: {}
 k8s_gpu_stack_device_plugin_resources: {}
 k8s_gpu_stack_device_plugin_static_pod_directory: ""
+k8s_gpu_stack_labels: true
+k8s_gpu_stack_presence_labels: false
 k8s_gpu_stack_namespace: kube-system
 k8s_gpu_stack_plugin_timeout: 180
 k8s_gpu_stack_compute: true

@@ -107,6 +107,15 @@ argument_specs:
       k8s_gpu_stack_device_plugin_static_pod_directory:
         description: Where a kubelet that is not running yet will read static pods. Found for kubeadm, kops, k3s and RKE2.
         type: str
+      k8s_gpu_stack_labels:
+        description: Give the Node the C(nvidia.com) labels of GPU Feature Discovery, unless that runs there.
+        type: bool
+        default: true
+      k8s_gpu_stack_presence_labels:
+        description: Also set C(nvidia.com/gpu.present) and C(feature.node.kubernetes.io/pci-10de.present). The
+          DaemonSets of NVIDIA's charts go to every Node that has one of them.
+        type: bool
+        default: false
       k8s_gpu_stack_namespace:
         description: Where the plugin and an upgrade's Lease are. It must allow privileged pods. The probe runs here only
           if it cannot run in gpunode-probe, or needs pull secrets.

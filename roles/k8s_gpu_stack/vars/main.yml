@@ -50,6 +50,15 @@ __k8s_gpu_stack_validation:
 __k8s_gpu_stack_wanted:
   devices: {}
   gpu_access: "{{ __k8s_gpu_stack_access }}"
+  labels:
+    enabled: "{{ k8s_gpu_stack_labels }}"
+    presence: "{{ k8s_gpu_stack_presence_labels }}"
+    plugin: "{{ k8s_gpu_stack_device_plugin }}"
+    mig_strategy: "{{ k8s_gpu_stack_device_plugin_mig_strategy }}"
+    time_slicing: "{{ k8s_gpu_stack_device_plugin_time_slicing }}"
+    time_slicing_rename: "{{ k8s_gpu_stack_device_plugin_time_slicing_rename }}"
+    mps: "{{ k8s_gpu_stack_device_plugin_mps }}"
+    mps_rename: "{{ k8s_gpu_stack_device_plugin_mps_rename }}"
   agent:
     gate: "{{ k8s_gpu_stack_gate }}"
     gate_policy: "{{ k8s_gpu_stack_gate_policy }}"

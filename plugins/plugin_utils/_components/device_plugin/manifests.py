@@ -9,6 +9,7 @@ from typing import Any
 from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._components.device_plugin import static_plugin
 from ....module_utils._gpu import access, mps, xid
+from ....module_utils._kubelet import startup_taint
 from ..._kube.api import Object
 from ..._kube.names import PLUGIN_LABEL, check_name
 from ..plugin_settings import Settings
@@ -106,7 +107,7 @@ def daemon_set(plugin: Plugin) -> Object:
         **({"runtimeClassName": plugin.runtime_class} if plugin.runtime_class else {}),
         **({"imagePullSecrets": secrets} if secrets else {}),
         "nodeSelector": {**plugin.node_selector, **selector},
-        "tolerations": list(plugin.tolerations),
+        "tolerations": _with_startup_taint(plugin.tolerations),
     }
     metadata = {"labels": {**selector, **_MANAGED}}
     if plugin.settings.config:
@@ -117,6 +118,12 @@ def daemon_set(plugin: Plugin) -> Object:
         "metadata": {"name": plugin.name, "namespace": plugin.namespace, "labels": _MANAGED, "annotations": _FORMAT},
         "spec": {"selector": {"matchLabels": selector}, "template": {"metadata": metadata, "spec": pod}},
     }
+
+
+def _with_startup_taint(tolerations: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """That taint waits for the plugin, so the plugin must not wait for it."""
+    is_covered = any(each in (*TOLERATE_ALL, startup_taint.TOLERATION) for each in tolerations)
+    return [*tolerations, *([] if is_covered else [startup_taint.TOLERATION])]
 
 
 def static_pod(plugin: Plugin) -> Object:
