@@ -27,7 +27,7 @@ def in_scratch(tmp_path, monkeypatch):
         locks: ("UNFIT",),
         guard: ("PATH",),
         facts: ("PATH",),
-        wish: ("PATH",),
+        wish: ("PATH", "SEEN"),
         standing: ("PATH",),
         settings: ("PATH",),
         survival: ("DUE", "HOLDING"),

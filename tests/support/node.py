@@ -78,6 +78,12 @@ class Node:
             for item in listed["items"]
         }
 
+    def gpu_labels(self):
+        labels = json.loads(self.lab.kubectl("get", "node", self.name, "--output=json"))["metadata"]["labels"]
+        return {
+            key.removeprefix("nvidia.com/"): value for key, value in labels.items() if key.startswith("nvidia.com/")
+        }
+
     def remove_plugin(self):
         label = "gpunode.stack/device-plugin"
         self.lab.kubectl("label", "node", self.name, f"{label}-")

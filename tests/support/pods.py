@@ -5,7 +5,9 @@ import json
 from tests.lab import PLUGIN_IMAGE
 
 
-def start_gpu_pod(lab, name, script, *, gpus=1, resource="nvidia.com/gpu", until="Succeeded", runtime_class="nvidia"):
+def start_gpu_pod(
+    lab, name, script, *, gpus=1, resource="nvidia.com/gpu", until="Succeeded", runtime_class="nvidia", selects=None
+):
     container = {
         "name": "main",
         "image": PLUGIN_IMAGE,
@@ -14,6 +16,7 @@ def start_gpu_pod(lab, name, script, *, gpus=1, resource="nvidia.com/gpu", until
     }
     spec = {
         **({"runtimeClassName": runtime_class} if runtime_class else {}),
+        **({"nodeSelector": selects} if selects else {}),
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "containers": [container],

@@ -2,7 +2,9 @@
 
 import pytest
 
+from ansible_collections.gpunode.stack.plugins.module_utils._base import waiting
 from tests.support import hardware
+from tests.support.ansible_runs import ROOT
 from tests.support.node import statuses
 from tests.support.pods import start_gpu_pod
 
@@ -18,6 +20,11 @@ def test_the_driver_has_the_gpus_and_a_second_run_touches_nothing_in_few_calls(n
     assert node.host.package("nvidia-kernel-open-dkms").is_installed
     assert "0 upgraded" in node.sh("apt-get update >&2 && apt-get --simulate dist-upgrade")
     assert "595.71.05" in node.sh("apt-cache policy libcuda1"), "there was nothing to upgrade to"
+
+    labels = node.gpu_labels()
+    names = ("gpu.count", "gpu.memory", "gpu.family", "cuda.driver-version.full", "cuda.runtime-version.full")
+    assert [labels.get(name) for name in names] == ["2", "81559", "hopper", "580.95.05", "13.0"], labels
+    assert "gpu.present" not in labels
 
     before = (node.pids(), node.files(), node.cluster_objects())
     run = node.bootstrap("-vvv").succeeded()
@@ -46,8 +53,27 @@ def test_a_reboot_builds_installs_and_restarts_nothing(node):
     # systemd itself stores a new random seed at each boot.
     assert {line for line in node.files() ^ files if not line.startswith("/var/lib/systemd/")} == set()
 
-    start_gpu_pod(node.lab, "after-reboot", "nvidia-smi -L", runtime_class=None)
+    product = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
+    start_gpu_pod(node.lab, "after-reboot", "nvidia-smi -L", runtime_class=None, selects=product)
     assert node.lab.kubectl("logs", "after-reboot").count("NVIDIA H100") == 1
+
+
+@pytest.mark.exhaustive
+def test_a_node_that_registers_with_the_startup_taint_labels_itself_and_lifts_it(node):
+    lab, taint = node.lab, "startup-taint.cluster-autoscaler.kubernetes.io/gpunode"
+    for part in ("policy", "rbac"):
+        lab.kubectl("apply", "--validate=false", f"--filename={ROOT}/examples/startup-taint-{part}.yml")
+    node.sh("systemctl stop gpunode-watch.timer gpunode-watch gpunode-publish")
+    lab.kubectl("taint", "node", node.name, f"{taint}:NoSchedule")
+    lab.kubectl("label", "node", node.name, *(f"nvidia.com/{name}-" for name in node.gpu_labels()))
+    lab.reboot()
+
+    def state():
+        return lab.kubectl("get", "node", node.name, "--output=jsonpath={.spec.taints}")
+
+    waiting.poll(state, lambda taints: taint not in taints, timeout=240)
+    assert taint not in state(), node.sh("journalctl --boot -u gpunode-publish")
+    assert node.gpu_labels().get("gpu.product") == "NVIDIA-H100-80GB-HBM3", node.gpu_labels()
 
 
 @pytest.mark.exhaustive

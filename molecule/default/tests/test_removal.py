@@ -52,7 +52,9 @@ def test_bootstrap_remove_bootstrap(bare):
     assert remove(node, "--check").succeeded().total("changed") > 0
     assert node.files() == converged
 
+    assert "gpu.product" in node.gpu_labels()
     remove(node).succeeded()
+    assert node.gpu_labels() == {}
     assert {"DaemonSet/gpunode-device-plugin-default", "RuntimeClass/nvidia"} < node.cluster_objects().keys()
     assert node.sh("containerd config dump") == config
     assert names(node) ^ before == {"/etc/modprobe.d/gpunode-operators-own.conf"}

@@ -34,6 +34,8 @@ def test_a_node_with_mig_and_nvswitches_comes_up_after_a_reboot(node):
     assert set(statuses(run).values()) == {"ok"}
     assert "2 GPUs have joined the fabric" in run.output
     assert "2 nvidia.com/mig-1g.10gb" in run.output
+    labels = node.gpu_labels()
+    assert [labels.get(name) for name in ("mig.strategy", "mig-1g.10gb.count")] == ["mixed", "2"], labels
 
 
 @pytest.mark.exhaustive
@@ -42,6 +44,7 @@ def test_bootstrap_partitions_a_serving_node_only_with_consent_and_only_once(nod
     node.attempt("mig_layout", layout=LAYOUT).failed_with("takes its present devices away")
     run = node.bootstrap(**wanted, nvidia_driver_mig_repartition=True).succeeded()
     assert set(statuses(run).values()) == {"ok"}
+    assert node.gpu_labels().get("mig-3g.40gb.memory") == "40448", node.gpu_labels()
 
     start_gpu_pod(node.lab, "small", "exec sleep 3600", resource="nvidia.com/mig-1g.10gb", until="Running")
     run = node.bootstrap("-vvv", **wanted).succeeded()

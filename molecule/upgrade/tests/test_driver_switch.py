@@ -3,7 +3,15 @@
 import pytest
 
 from tests.lab.packages import TOOLKIT
-from tests.support.upgrades import NEW, OLD, loaded_driver, refuse_to_load, served_by, start_tutorial_deployment
+from tests.support.upgrades import (
+    NEW,
+    OLD,
+    loaded_driver,
+    refuse_to_load,
+    served_by,
+    start_tutorial_deployment,
+    watching,
+)
 
 PACKAGES = "dpkg-query -Wf '${db:Status-Abbrev} ${Package} ${Version}\\n' '*nvidia*' 'libcuda*'"
 GPU = "NVIDIA H100 80GB HBM3"
@@ -20,9 +28,13 @@ def test_a_driver_that_will_not_load_is_rolled_back_and_one_that_will_is_switche
     assert (loaded_driver(node), node.sh(PACKAGES)) == (OLD, packages)
     assert [left for left in upgrades.leftovers() if not left.startswith("lease")] == [], "only the halt is to be left"
     assert served_by(lab) == f"{GPU}, {OLD}"
+    assert node.gpu_labels().get("cuda.driver-version.full") == OLD, node.gpu_labels()
 
     node.sh("rm /etc/modprobe.d/refusal.conf")
-    upgrades.run(nvidia_driver_version="595", gpunode_clear_halt=True).succeeded()
+    state = "{.spec.unschedulable}/{.metadata.labels.nvidia\\.com/cuda\\.driver-version\\.full}"
+    with watching(lab, f"node/{node.name}", state) as seen:
+        upgrades.run(nvidia_driver_version="595", gpunode_clear_halt=True).succeeded()
+    assert f"true/{NEW}" in seen.values(), f"the labels are to change before the uncordon: {seen}"
     assert upgrades.outcomes() == {node.name: ("upgraded", "reload")}
     assert (loaded_driver(node), node.boot_id(), upgrades.leftovers()) == (NEW, boot_id, [])
     assert {"Cordoned", "Drained", "Upgraded", "Uncordoned"} <= set(lab.kubectl("get", "events").split())

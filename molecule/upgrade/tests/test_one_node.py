@@ -92,7 +92,8 @@ def test_a_mig_layout_is_rolled(node, upgrades):
     upgrades.run(nvidia_driver_mig_layout=[{"gpus": [0], "profiles": {"3g.40gb": 2}}]).succeeded()
     assert upgrades.outcomes() == {node.name: ("upgraded", "drain")}
     assert hardware.mig_devices(node.sh("nvidia-smi -L")) == ["3g.40gb"] * 2
-    assert "nvidia.com/mig-3g.40gb" in node.lab.kubectl("describe", "node", node.name)
+    assert "nvidia.com/mig-3g.40gb: " in node.lab.kubectl("describe", "node", node.name)
+    assert node.gpu_labels().get("mig-3g.40gb.count") == "2", node.gpu_labels()
     assert upgrades.leftovers() == []
 
 

@@ -16,8 +16,10 @@ _TAINT = "cluster.taint"
 
 def label(subject: Subject, seen: Mapping[str, Any]) -> list[str]:
     """Returns warnings. The node sets its labels by itself, so our credentials are only for one that could not."""
-    told, host = seen.get("marks") or {}, subject.host["identity"]["hostname"]
-    problem = told.get("problem")
+    told = seen.get("marks")
+    if not told:
+        return []
+    problem, host = told.get("problem"), subject.host["identity"]["hostname"]
     if problem and told["labels"] is not None:
         try:
             subject.member.change(partial(node_labels.patch, wanted=told["labels"]))

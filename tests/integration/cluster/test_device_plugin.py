@@ -61,6 +61,7 @@ def test_a_shaped_daemon_set_is_accepted_once_and_can_be_made_plain_again(servin
     serving.patch_node("a", metadata={"labels": {"gpu": "true"}})
     (pod,) = eventually(lambda: device_plugin.daemon_set_pods(member(serving)), "the shaped pod")
     assert pod["spec"]["imagePullSecrets"] == [{"name": "login"}]
+    assert "startup-taint.cluster-autoscaler.kubernetes.io/gpunode" in [it["key"] for it in pod["spec"]["tolerations"]]
 
     plan(serving).apply()
     assert serving.api.get(f"{DAEMON_SETS}/gpunode-device-plugin-default")["spec"] == plain

@@ -11,6 +11,7 @@ import pytest
 from ansible_collections.gpunode.stack.plugins.module_utils._agent import facts, health, reports, settings, standing
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._components.device_plugin import static_plugin
+from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import wish
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu import counters, mig_declaration
 from ansible_collections.gpunode.stack.plugins.module_utils._host import record
 from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import cordon
@@ -34,6 +35,7 @@ READERS = {
     "gate": lambda path: json.loads(reports.load(path).as_text()),
     "health": lambda _: rewritten_health(),
     "journal": lambda _: asdict(journal.read()),
+    "labels": lambda _: asdict(wish.read()),
     "ledger": lambda path: asdict(Ledger.of(json.loads(path.read_bytes()))),
     "maintenance": lambda path: {**json.loads(path.read_bytes()), "holder": maintenance.holder(path)},
     "mig": lambda path: json.loads(mig_declaration.as_text(mig_declaration.from_text(text(path)))),
@@ -78,6 +80,7 @@ def path(sample, tmp_path, monkeypatch):
     monkeypatch.setattr(standing, "PATH", path)
     monkeypatch.setattr(health, "PATH", path)
     monkeypatch.setattr(facts, "PATH", path)
+    monkeypatch.setattr(wish, "PATH", path)
     monkeypatch.setattr(reports, "DIRECTORY", tmp_path)
     monkeypatch.setattr(ownership, "_DIRECTORY", tmp_path)
     monkeypatch.setattr(stored, "DIRECTORY", tmp_path)

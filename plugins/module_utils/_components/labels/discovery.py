@@ -7,12 +7,14 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..._base import limits
+from ..._base import limits, records
 from ..._base.errors import GpuNodeError
-from ..._base.files import read_text
+from ..._base.files import read_text, read_verbatim
+from ..._base.plan import Plan, set_file
 from ..._formats import simple_yaml
 from ..._gpu import gpu_users, pci, smi, smi_report
 from ..._gpu.smi_report import Gpu
@@ -87,8 +89,15 @@ def _offer(wanted: LabelWish) -> Offer:
         if process.name == gpu_users.PLUGIN and (environment := process.environment()):
             with contextlib.suppress(OSError):  # it has just ended
                 if not wanted.plugin_is_ours or _start_of(process) > wish.PATH.stat().st_mtime:
-                    return _offer_by(process, environment)
-    return wanted.offer
+                    return _remember(_offer_by(process, environment), wanted)
+    return records.read_unless_damaged(wish.SEEN, wish.stored_offer, so="the sharing is unknown") or wanted.offer
+
+
+def _remember(offer: Offer, wanted: LabelWish) -> Offer:
+    """Or the labels would change at each boot, until the plugin is back."""
+    text = "" if offer == wanted.offer else records.as_text(asdict(offer))
+    Plan(set_file(wish.SEEN, read_verbatim(wish.SEEN), text)).apply()
+    return offer
 
 
 def _start_of(process: Process) -> float:

@@ -37,10 +37,11 @@ class Labels(Component):
             )
         goal = wish.LabelWish(offer, wanted["plugin"] != "external", wanted["presence"])
         text = records.as_text(asdict(goal), sort_keys=True) if wanted["enabled"] else ""
-        return Plan(set_file(wish.PATH, read_verbatim(wish.PATH), text))
+        steps = set_file(wish.PATH, read_verbatim(wish.PATH), text)
+        return Plan([*removing([wish.SEEN]), *steps] if steps else [])
 
     def remove(self, departure: Departure) -> Removal:
         """The agent takes them off the Node."""
         from . import wish
 
-        return Removal(steps=removing([wish.PATH]))
+        return Removal(steps=removing([wish.SEEN, wish.PATH]))

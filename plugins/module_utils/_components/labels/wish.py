@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._base import records
-from ..._base.files import read_text
+from ..._base.files import STATE_DIRECTORY, read_text
 
 PATH = Path("/etc/gpunode/labels.json")
+SEEN = STATE_DIRECTORY / "plugin-offer.json"  # only while the plugin that ran last is not as PATH says
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ def offer_of(mig_strategy: str, sharing: str, given: Mapping[object, object], *,
     return Offer(mig_strategy, sharing, replicas, renames) if replicas else Offer(mig_strategy)
 
 
+def stored_offer(kept: records.Fields) -> Offer:
+    return offer_of(str(kept["mig_strategy"]), str(kept["sharing"]), kept["replicas"], renames=kept["renames"])
+
+
 def read() -> LabelWish | None:
     def build(stored: records.Fields) -> LabelWish:
-        kept = stored["offer"]
-        offer = offer_of(str(kept["mig_strategy"]), str(kept["sharing"]), kept["replicas"], renames=kept["renames"])
-        return LabelWish(offer, stored["plugin_is_ours"], stored["presence"])
+        return LabelWish(stored_offer(stored["offer"]), stored["plugin_is_ours"], stored["presence"])
 
     text, remedy = read_text(PATH), "Run gpunode.stack.bootstrap to write it again."
     return records.parse(text, build, PATH, so="the Node's labels stay as they are", remedy=remedy) if text else None

@@ -180,6 +180,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "running", list)
     monkeypatch.setattr(pci, "DEVICES", tmp_path / "pci")
     monkeypatch.setattr(wish, "PATH", tmp_path / "labels.json")
+    monkeypatch.setattr(wish, "SEEN", tmp_path / "plugin-offer.json")
     monkeypatch.setattr(discovery, "MACHINE", tmp_path / "product_name")
     return printed
 
@@ -290,6 +291,9 @@ def test_the_plugin_that_runs_is_believed_unless_ours_is_about_to_be_replaced(no
 
     plan(plugin="external").apply()
     assert says() == "Model-X 8 time-slicing single"
+    with monkeypatch.context() as booting:
+        booting.setattr(processes, "running", list)
+        assert says() == "Model-X 8 time-slicing single"
     plan(time_slicing={"gpu": 2}).apply()
     assert says() == "Model-X-SHARED 2 time-slicing None"
 
