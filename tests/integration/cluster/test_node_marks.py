@@ -149,7 +149,7 @@ def test_a_validation_lifts_the_taint_only_from_a_fit_node(node, api):
     assert taints(node) == [THEIRS, OURS]
     node.probe_fails = False
     assert (says(probe=True), says(), taints(node)) == ("ok", None, [THEIRS])
-    with pytest.raises(ApiError, match="and lift our taint"):
+    with pytest.raises(ApiError, match="its own taints"):
         api.request("PATCH", "/api/v1/nodes/gpu1", {"spec": {"taints": None}}, content_type=MERGE_PATCH)
 
 
