@@ -80,6 +80,12 @@ options:
     description: Fail a container that asks for more than one share of MPS, which would get it no more of a GPU.
     type: bool
     default: true
+  gpudirect:
+    description: Which devices of GPUDirect each GPU pod is given too. A flag in O(flags) overrides this.
+    type: list
+    elements: str
+    choices: [rdma, storage, gdrcopy]
+    default: []
   flags:
     description: The plugin's flags, by name and without the dashes. A list is joined with commas.
     type: dict

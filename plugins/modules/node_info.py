@@ -17,7 +17,7 @@ options:
     description: How many GPUs the node must have at least. Defaults to the count that bootstrap recorded.
     type: int
   ignored_gpus:
-    description: Cards that are not for compute, by PCI address or device id. Defaults to those that bootstrap recorded.
+    description: GPUs that are kept from Kubernetes, by PCI address or device id. Defaults to what bootstrap recorded.
     type: list
     elements: raw
 """

@@ -7,6 +7,7 @@ from pathlib import Path
 from .host import SOURCES, run
 
 DRIVER_VERSIONS = {"580.95.05": "13.0", "595.71.05": "13.2"}  # each with its CUDA version
+GPUDIRECT_VERSIONS = {"nvidia-fs": "2.28.4", "gdrdrv": "2.5.1"}
 TOOLKIT_VERSIONS = ("1.19.1", "1.20.0")
 
 DRIVER = SOURCES / "standins/driver"
@@ -42,6 +43,7 @@ def build_driver(out: Path, version: str) -> None:
             f"usr/src/nvidia-{version}/{path.name}": path.read_bytes().replace(b"@OPEN@", b"%d" % is_open)
             for path in (DRIVER / "module").iterdir()
         }
+        sources[f"usr/src/nvidia-{version}/nv-p2p.h"] = b'#define P2P_DRIVER "@VERSION@"\n'
         package(
             name,
             sources | _scripts(DRIVER, "dkms"),
@@ -84,6 +86,17 @@ def build_driver(out: Path, version: str) -> None:
         Depends="libc6",
     )
     package("libnvidia-nscq", {"usr/share/doc/libnvidia-nscq/version": version.encode()})
+
+
+def build_gpudirect(out: Path) -> None:
+    """As with NVIDIA's, nothing builds these again for another driver."""
+    for name, version in GPUDIRECT_VERSIONS.items():
+        sources = {
+            f"usr/src/{name}-{version}/{path.name}": path.read_bytes().replace(b"@NAME@", name.encode())
+            for path in (DRIVER / "gpudirect").iterdir()
+        }
+        scripts = {path: text.replace(b"nvidia", name.encode()) for path, text in _scripts(DRIVER, "dkms").items()}
+        _package(out, f"{name}-dkms", version, sources | scripts, {"Depends": "dkms"})
 
 
 def build_toolkit(out: Path, version: str) -> None:

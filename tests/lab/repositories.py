@@ -71,6 +71,7 @@ def _build(out: Path) -> None:
     toolkit.mkdir(parents=True)
     for version in packages.DRIVER_VERSIONS:
         packages.build_driver(driver, version)
+    packages.build_gpudirect(driver)
     for version in packages.TOOLKIT_VERSIONS:
         packages.build_toolkit(toolkit, version)
     (out / "driver.fingerprint").write_text(publish(driver, key=driver / "3bf863cc.pub"))

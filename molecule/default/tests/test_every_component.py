@@ -15,6 +15,8 @@ EVERYTHING = {
     "nvidia_driver_fabric_manager": "always",
     "nvidia_driver_mig_layout": [{"gpus": [0], "profiles": {"3g.40gb": 2}}, {"profiles": {}}],
     "nvidia_driver_mig_repartition": True,
+    "nvidia_driver_gpu_limits": [{"power_limit": 400}],
+    "nvidia_driver_gpudirect": ["gdrcopy"],
     "k8s_gpu_stack_device_plugin_mig_strategy": "mixed",
     "container_toolkit_settings": {"nvidia-container-runtime": {"log-level": "debug"}},
 }

@@ -105,7 +105,7 @@ def test_ubuntus_unit_of_persistenced_keeps_persistence_on_after_a_reboot(node):
 
 def test_a_card_that_is_not_for_compute_is_left_out_also_after_a_reboot(node):
     run = node.bootstrap(gpunode_ignored_gpus=["0001:00:01.0"]).succeeded()
-    assert (statuses(run)["gpu.present"], statuses(run)["driver.responds"]) == ("ok", "WARN")
+    assert (statuses(run)["gpu.present"], statuses(run)["gpu.withheld"]) == ("ok", "ok")
     node.write("/etc/lab-gpu-fault-1", REMAP_PENDING)
     node.lab.reboot()
-    assert "not for compute: 0001:00:01.0" in node.validate().succeeded().output
+    assert "kept from Kubernetes: 0001:00:01.0" in node.validate().succeeded().output

@@ -95,6 +95,12 @@ class Component:
         """Ours, which an upgrade saves before it changes anything, and puts back as they were."""
         return []
 
+    def require_driver(self, driver: Mapping[str, str], kernel: str, *, peermem: bool) -> None:
+        """Refuse, before anything is staged, an upgrade to a driver or kernel that it could not work with."""
+
+    def follow_driver(self, releases: Sequence[str], timeout: float) -> None:
+        """Build for these kernels against the driver that an upgrade, or its rollback, has put on the disk."""
+
     def pause(self) -> None:
         """Keep off the GPUs during an upgrade, reboots included, what is no daemon and stays after a drain."""
 

@@ -14,6 +14,8 @@ from .device_plugin.row import DevicePlugin
 from .devices.row import Devices
 from .driver.row import Driver, DriverRepository
 from .fabric.row import Fabric
+from .gpu_limits.row import GpuLimits
+from .gpudirect.row import GpuDirect
 from .hardware.row import Hardware
 from .kernel.row import Kernel
 from .labels.row import Labels
@@ -34,6 +36,8 @@ ROWS: tuple[Component, ...] = (
     Fabric(),
     Hardware(),
     Mig(),
+    GpuLimits(),
+    GpuDirect(),
     ToolkitRepository(),
     Toolkit(),
     ToolkitConfig(),

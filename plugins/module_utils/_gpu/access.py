@@ -18,6 +18,7 @@ TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 # The plugin's pod reads its strategy from here as it starts, so that the nodes of one DaemonSet can differ.
 STRATEGY_FILE = Path("/etc/gpunode/device-list-strategy")
 MARKER = "GPUNODE_STRATEGY_FILE"  # in the environment of a plugin that does
+HIDDEN = "GPUNODE_HIDDEN_GPUS"  # likewise: the addresses of the cards that its pod keeps from it
 STRATEGY = "DEVICE_LIST_STRATEGY"
 ENVVAR_KEY = ("accept-nvidia-visible-devices-envvar-when-unprivileged",)
 MOUNTS_KEY = ("accept-nvidia-visible-devices-as-volume-mounts",)
@@ -82,9 +83,13 @@ class RunningPlugin:
     follows_node: bool
 
 
+def plugins() -> list[Process]:
+    return [process for process in _processes() if process.name == gpu_users.PLUGIN and process.environment()]
+
+
 def running_plugin() -> RunningPlugin | None:
-    for process in _processes():
-        if process.name == gpu_users.PLUGIN and (environment := process.environment()):
+    for process in plugins():
+        if environment := process.environment():
             return plugin_from(process.arguments(), environment)
     return None
 

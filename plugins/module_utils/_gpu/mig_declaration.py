@@ -11,16 +11,17 @@ from typing import Any
 from .._base import records
 from .._base.errors import GpuNodeError
 from .._base.files import read_text
-from .smi_report import Gpu, address
+from . import selection
+from .smi_report import Gpu
 
 PATH = Path("/etc/gpunode/mig.json")
-ALL = "all"
+_SUBJECT = "The MIG layout"
 OPTIONS: dict[str, Any] = {
     "layout": {
         "type": "list",
         "elements": "dict",
         "options": {
-            "gpus": {"type": "list", "elements": "raw", "default": [ALL]},
+            "gpus": {"type": "list", "elements": "raw", "default": [selection.ALL]},
             "profiles": {"type": "dict", "required": True},
         },
     },
@@ -52,25 +53,12 @@ def parse(entries: Sequence[Mapping[str, Any]]) -> Layout:
             "The MIG layout, or one of its entries, names no GPU, so it would do nothing. "
             "Give entries such as {gpus: all, profiles: {3g.40gb: 2}}, or use state=absent."
         )
-    named = [selector for entry in layout for selector in entry.gpus]
-    for selector in named:
-        if named.count(selector) > 1:
-            raise GpuNodeError(f"The MIG layout names {selector} twice, and a GPU has one layout. Name it once.")
+    selection.require_distinct([name for name, _ in _by_gpu(layout)], _SUBJECT)
     return layout
 
 
 def _selector(given: object) -> str:
-    text = str(given).strip()
-    if text == ALL or re.fullmatch(r"0|[1-9][0-9]{0,2}", text):
-        return text
-    if re.fullmatch(r"GPU-[0-9a-fA-F-]{36}", text):
-        return f"GPU-{text[4:].lower()}"
-    if re.fullmatch(r"(?i)([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", text):
-        return address(text if text.count(":") == 2 else f"0:{text}")
-    raise GpuNodeError(
-        f"The MIG layout names the GPU {given!r}, which is no index, PCI address or UUID. Use 0, '0000:3b:00.0', "
-        "GPU-... or all. Put an address in quotes: YAML reads some as numbers."
-    )
+    return selection.selector(given, _SUBJECT)
 
 
 def _counts(profiles: Mapping[Any, Any]) -> Counts:
@@ -88,30 +76,13 @@ def _counts(profiles: Mapping[Any, Any]) -> Counts:
     return {str(name): int(count) for name, count in profiles.items()}
 
 
-def _numbered(gpus: Sequence[Gpu]) -> list[tuple[int, Gpu]]:
-    return [(place if gpu.index is None else gpu.index, gpu) for place, gpu in enumerate(gpus)]
+def _by_gpu(layout: Layout) -> list[tuple[str, Counts]]:
+    return [(name, entry.profiles) for entry in layout for name in entry.gpus]
 
 
 def resolve(layout: Layout, gpus: Sequence[Gpu]) -> dict[str, Counts]:
-    """What each GPU is to have, by UUID. A GPU that no entry means is left out, and so left alone."""
-    by_selector = {name: gpu for index, gpu in _numbered(gpus) for name in (str(index), gpu.address, gpu.uuid)}
-    rest, wanted = None, {}
-    for selector, counts in ((selector, entry.profiles) for entry in layout for selector in entry.gpus):
-        if selector == ALL:
-            rest = counts
-        elif selector not in by_selector:
-            known = "; ".join(f"{index}, {gpu.address}, {gpu.uuid}" for index, gpu in _numbered(gpus))
-            raise GpuNodeError(
-                f"The MIG layout names GPU {selector}, which this node does not have. Choose from: {known}."
-            )
-        elif by_selector[selector].uuid in wanted:
-            raise GpuNodeError(
-                f"The MIG layout names GPU {by_selector[selector].address} in two ways, and a GPU has one layout. "
-                "Name it once."
-            )
-        else:
-            wanted[by_selector[selector].uuid] = counts
-    return wanted if rest is None else {gpu.uuid: wanted.get(gpu.uuid, rest) for gpu in gpus}
+    """What each GPU is to have, by UUID."""
+    return selection.assign(_by_gpu(layout), gpus, _SUBJECT)
 
 
 def undone(layout: Layout, gpus: Sequence[Gpu]) -> dict[str, Counts]:
@@ -120,10 +91,7 @@ def undone(layout: Layout, gpus: Sequence[Gpu]) -> dict[str, Counts]:
 
 
 def resolve_present(layout: Layout, gpus: Sequence[Gpu]) -> dict[str, Counts]:
-    """A GPU that has left the node since is no obstacle."""
-    here = {ALL, *(name for index, gpu in _numbered(gpus) for name in (str(index), gpu.address, gpu.uuid))}
-    present = tuple(Entry(tuple(name for name in entry.gpus if name in here), entry.profiles) for entry in layout)
-    return resolve(present, gpus)
+    return selection.assign(selection.present(_by_gpu(layout), gpus), gpus, _SUBJECT)
 
 
 def as_text(layout: Layout) -> str:

@@ -41,7 +41,7 @@ class Bus:
     gpus: tuple[Device, ...] = ()
     passed_through: tuple[Device, ...] = ()  # GPUs that are kept for virtual machines
     nvswitches: tuple[Device, ...] = ()
-    ignored: tuple[Device, ...] = ()  # cards that the operator says are not for compute
+    ignored: tuple[Device, ...] = ()  # cards that the operator keeps from Kubernetes
 
     @property
     def drives_an_ignored_card(self) -> bool:

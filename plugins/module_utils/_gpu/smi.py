@@ -21,8 +21,8 @@ class NotStartedError(GpuNodeError):
 
 
 def gpus() -> list[Gpu]:
-    """In the order of their indexes, without the cards that are not for compute."""
-    found, ignored = _every_gpu(), _ignored_addresses()
+    """In the order of their indexes, without the cards that are kept from Kubernetes."""
+    found, ignored = every_gpu(), _ignored_addresses()
     if not ignored:
         return found
     return [replace(gpu, index=index) for index, gpu in enumerate(found) if gpu.address not in ignored]
@@ -32,7 +32,7 @@ def _ignored_addresses() -> list[str]:
     return [card.address for card in pci.scan().ignored] if pci.ignored() else []
 
 
-def _every_gpu() -> list[Gpu]:
+def every_gpu() -> list[Gpu]:
     try:
         return smi_report.parse_xml(ask("-q", "-x"))
     except ParseError:

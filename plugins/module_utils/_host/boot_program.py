@@ -15,6 +15,7 @@ from types import ModuleType
 
 from .._base.files import read_bytes, write_atomically
 from .._base.plan import Step
+from .boot_unit import BootUnit
 
 _DIRECTORY = Path("/usr/local/lib/gpunode")
 _COMMANDS = Path("/usr/local/bin")
@@ -31,6 +32,16 @@ def python() -> str:
     return _SYSTEM_PYTHON if is_default else sys.executable
 
 
+def command_of(stem: str) -> str:
+    """For a unit that is declared without importing its program."""
+    return _command(_DIRECTORY / f"{stem}.pyz")
+
+
+def _command(path: Path) -> str:
+    escaped = python().replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}" -I {path}'
+
+
 @dataclass(frozen=True)
 class BootProgram:
     stem: str
@@ -44,8 +55,7 @@ class BootProgram:
     @property
     def command(self) -> str:
         """As a unit file spells it."""
-        escaped = python().replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
-        return f'"{escaped}" -I {self.path}'
+        return _command(self.path)
 
     @property
     def _first_line(self) -> bytes:
@@ -98,6 +108,12 @@ class BootProgram:
 
     def removal_steps(self, seen: bytes) -> list[Step]:
         return [Step(f"remove {self.path}", self.path.unlink)] if seen else []
+
+    def steps_with(self, unit: BootUnit, *, present: bool) -> list[Step]:
+        """The unit is never there without its program."""
+        if present:
+            return self.install_steps(self.observe()) + unit.install_steps(unit.observe())
+        return unit.removal_steps(unit.observe()) + self.removal_steps(self.observe())
 
     def _write(self) -> None:
         write_atomically(self.path, self.content())

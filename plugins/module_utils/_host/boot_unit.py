@@ -45,6 +45,10 @@ class BootUnit:
     def _link(self) -> Path:
         return WANTED / self.name
 
+    @property
+    def is_enabled(self) -> bool:
+        return self._link.is_symlink()
+
     def files(self) -> dict[Path, str]:
         unit = (
             f"[Unit]\nDescription={self.description}\nConditionPathExists=/sys/module/nvidia_uvm\n"

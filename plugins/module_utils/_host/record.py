@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .._base import records
+from .._base.errors import GpuNodeError
 from .._base.files import read_text
-from .._base.plan import Plan, write_file
+from .._base.plan import Plan, Step, write_file
 
 PATH = Path("/etc/gpunode/node.json")
 _TYPES = {
@@ -18,11 +19,21 @@ _TYPES = {
     "runtime_handler": str,
     "ignored_gpus": list,
     "dra": bool,
+    "gpu_limits": list,
+    "gpudirect": list,
 }
 
 
 def read() -> dict[str, Any]:
     return parse(read_text(PATH))
+
+
+def peek(key: str) -> Any:
+    """For a removal, which a damaged record must not stop."""
+    try:
+        return read().get(key)
+    except GpuNodeError:
+        return None
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -42,3 +53,9 @@ def plan(text: str, wanted: Mapping[str, Any]) -> Plan:
     after = {**before, "format": records.FORMAT, **{key: value for key, value in wanted.items() if value is not None}}
     steps = [] if after == before else write_file(PATH, text, records.as_text(after, sort_keys=True))
     return Plan(steps, {"record": after})
+
+
+def setting_steps(key: str, value: list[Any]) -> list[Step]:
+    """The step reads the record anew, since one before it may have written it."""
+    step = Step(f"record {key} in {PATH}", lambda: plan(read_text(PATH), {key: value}).apply())
+    return [] if (peek(key) or []) == value else [step]

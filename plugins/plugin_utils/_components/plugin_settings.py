@@ -44,6 +44,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "PASS_DEVICE_SPECS": _SWITCH,
     "SHARED_DEVICES_ALLOCATION_POLICY": ("distributed", "packed"),
 }
+GPUDIRECT = {"rdma": "MOFED_ENABLED", "storage": "GDS_ENABLED", "gdrcopy": "GDRCOPY_ENABLED"}
 _ALIASES = {
     "CONTAINER_DRIVER_ROOT": "DRIVER_ROOT_CTR_PATH",
     "DEV_ROOT": "NVIDIA_DEV_ROOT",
@@ -55,6 +56,7 @@ _RESERVED = {
     "DRIVER_ROOT_CTR_PATH": "The collection mounts the driver's root itself",
     "MIG_STRATEGY": "Set k8s_gpu_stack_device_plugin_mig_strategy (the module's mig_strategy) instead",
     access.MARKER: "Set k8s_gpu_stack_gpu_access instead",
+    access.HIDDEN: "Set gpunode_ignored_gpus instead",
     MARKER: "The collection knows its static pod by it",
 }
 
@@ -70,6 +72,7 @@ class Settings:
 
 def parse(params: Mapping[str, Any]) -> Settings:
     env, args, warnings = _flags_and_env(params["flags"], params["env"])
+    env = {GPUDIRECT[feature]: "true" for feature in params["gpudirect"]} | env
     if not params["runtime_class"]:
         env.setdefault(_LIST, "cdi-cri")
     uses_cdi = access.uses_cdi(env.get(_LIST, ""))

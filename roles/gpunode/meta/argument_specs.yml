@@ -19,7 +19,7 @@ argument_specs:
         description: How many GPUs the node must have at least. Defaults to what bootstrap last saw.
         type: int
       gpunode_ignored_gpus:
-        description: Cards that are not for compute, by PCI address or device id (10de:128b), in quotes. Defaults to what
+        description: GPUs that are kept from Kubernetes, by PCI address or device id (10de:128b), in quotes. Defaults to what
           bootstrap last recorded.
         type: list
         elements: str

@@ -93,6 +93,7 @@ __k8s_gpu_stack_wanted:
     mps: "{{ k8s_gpu_stack_device_plugin_mps }}"
     mps_rename: "{{ k8s_gpu_stack_device_plugin_mps_rename }}"
     mps_limit_one: "{{ k8s_gpu_stack_device_plugin_mps_limit_one }}"
+    gpudirect: "{{ nvidia_driver_gpudirect | default(gpunode_node.record.gpudirect | default([])) or [] }}"
     flags: "{{ k8s_gpu_stack_device_plugin_flags }}"
     env: "{{ k8s_gpu_stack_device_plugin_env }}"
     resources: "{{ k8s_gpu_stack_device_plugin_resources }}"

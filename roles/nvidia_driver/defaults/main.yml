@@ -17,6 +17,8 @@ nvidia_driver_lock_timeout: 300
 nvidia_driver_install_timeout: 1800
 nvidia_driver_module_options: {}
 nvidia_driver_peermem: false
+nvidia_driver_gpudirect: []
+nvidia_driver_gpu_limits: []
 nvidia_driver_fabric_manager: auto
 nvidia_driver_mig_layout: null
 nvidia_driver_mig_repartition: null

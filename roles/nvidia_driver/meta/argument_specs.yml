@@ -80,6 +80,22 @@ argument_specs:
         description: Load nvidia_peermem, for GPUDirect RDMA.
         type: bool
         default: false
+      nvidia_driver_gpudirect:
+        description: Which of rdma, storage and gdrcopy to set up on the node and give to GPU pods. One that is left out is
+          taken away.
+        type: list
+        elements: str
+        default: []
+        choices:
+          - rdma
+          - storage
+          - gdrcopy
+      nvidia_driver_gpu_limits:
+        description: Entries of `power_limit` in watts and `min_clock`, `max_clock` and `memory_clock` in MHz, each for some
+          `gpus` or for all. A limit that is taken out goes back to its default.
+        type: list
+        elements: dict
+        default: []
       nvidia_driver_fabric_manager:
         description: Where to install and run the fabric manager. auto means on nodes with NVSwitches; always is for
           images.

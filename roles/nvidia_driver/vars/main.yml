@@ -54,3 +54,12 @@ __nvidia_driver_wanted:
     persistenced: "{{ __nvidia_driver_managed }}"
     live: "{{ not __gpunode_image_build }}"
   mig: "{{ none if nvidia_driver_mig_layout is none else __nvidia_driver_mig }}"
+  gpu_limits:
+    limits: "{{ nvidia_driver_gpu_limits or [] }}"
+    live: "{{ not __gpunode_image_build }}"
+  gpudirect:
+    features: "{{ nvidia_driver_gpudirect or [] }}"
+    peermem: "{{ nvidia_driver_peermem }}"
+    live: "{{ not __gpunode_image_build }}"
+    timeout: "{{ nvidia_driver_install_timeout }}"
+    lock_timeout: "{{ nvidia_driver_lock_timeout }}"

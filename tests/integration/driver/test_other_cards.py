@@ -70,7 +70,7 @@ def test_an_old_display_card_decides_nothing_and_is_not_counted(fit, name):
     assert record.read()["gpu_count"] == 2
     assert not bootstrap(forecast={})["hardware"]["changed"], "a run without the variable goes by the record"
     found = checks.gpus_present(Machine(Expected(gpu_count=2)))
-    assert (found.status, found.evidence.partition("; ")[2]) == ("ok", "not for compute: 0000:3b:00.0 [10de:128b]")
+    assert (found.status, found.evidence.partition("; ")[2]) == ("ok", "kept from Kubernetes: 0000:3b:00.0 [10de:128b]")
     with pytest.raises(GpuNodeError, match="does not support"):
         bootstrap([])
 
@@ -96,8 +96,7 @@ def test_a_card_that_the_driver_runs_too_fails_no_check_and_shifts_no_index(fit,
     machine = Machine(Expected())
     machine.kernel_log = ["NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."]
     assert [check(machine).status for check in (health_checks.memory, xid_check.no_fatal_xid)] == ["ok", "ok"]
-    found = checks.driver_responds(machine)
-    assert (found.status, f"NVreg_ExcludedGpus: {gpus.uuid(0)}" in found.fix) == ("warn", True)
+    assert checks.driver_responds(machine).status == "ok"
     assert machine.device_uuids == [gpus.uuid(0), gpus.uuid(1)], "the CDI spec has both"
     for chosen in ("all", 1):
         layout = mig_declaration.parse([{"gpus": [chosen], "profiles": {"3g.40gb": 2}}])

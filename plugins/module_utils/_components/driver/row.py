@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +82,14 @@ class Driver(Component):
         return bool(ownership.read(self.name).added.intersection(driver.expendable))
 
     def remove(self, departure: Departure) -> Removal:
-        from ..._packages import held_set
+        from ..._packages import held_set, ownership
         from . import package_set
 
         node = departure.packages
-        steps = held_set.plan_removal(package_set.for_removal(node.distribution, node.installed), node)
+        driver = package_set.for_removal(node.distribution, node.installed)
+        if storage := ownership.read("gpudirect-storage").added:  # Debian's needs the driver, and has gone by then
+            driver = replace(driver, expendable=(*driver.expendable, *storage))
+        steps = held_set.plan_removal(driver, node)
         return Removal(steps=steps, afterwards=[*_link_steps(anyway=bool(steps)), *removing([signing_keys.SETTINGS])])
 
 

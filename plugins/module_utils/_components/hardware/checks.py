@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._base.errors import GpuNodeError
-from ..._base.findings import RUN_BOOTSTRAP, Finding, fail, ok, warn
+from ..._base.findings import RUN_BOOTSTRAP, Finding, fail, ok
 from ..._base.limits import RefusedInputError
 from ..._gpu import smi, xid
 from ..._gpu.pci import Bus
@@ -28,7 +28,7 @@ def count_gpus(bus: Bus, expected: int | None) -> Finding:
     if bus.passed_through:
         evidence += f"; left to virtual machines: {', '.join(map(str, bus.passed_through))}"
     if bus.ignored:
-        evidence += f"; not for compute: {', '.join(map(str, bus.ignored))}"
+        evidence += f"; kept from Kubernetes: {', '.join(map(str, bus.ignored))}"
     least = 1 if expected is None else expected
     if len(bus.gpus) < least:
         return fail(
@@ -91,17 +91,15 @@ def driver_responds(machine: Machine) -> Finding:
             return fail("; ".join([evidence, *unmapped]), cause=cause, fix=_MAKE_ROOM, gpus=gpus)
         evidence = "; ".join([evidence, *unmapped, *_logged(machine, _NOT_STARTED, gpus)])
         return fail(evidence, cause="the driver cannot use every GPU", fix=fix, gpus=gpus, remedy="reboot")
-    finding = rules.answers(working)
-    if finding.status == "ok" and machine.bus.drives_an_ignored_card:
-        ours = {gpu.uuid for gpu in working}
-        if others := [uuid for uuid in machine.uuids if uuid.startswith("GPU-") and uuid not in ours]:
-            return warn(
-                f"the driver also runs {', '.join(others)}",
-                cause="a card that is not for compute can be given to pods, and is not checked",
-                fix=f"Give nvidia the option `NVreg_ExcludedGpus: {','.join(others)}` in nvidia_driver_module_options, "
-                "and run gpunode.stack.upgrade.",
-            )
-    return finding
+    return rules.answers(working)
+
+
+def kept_from_pods(machine: Machine) -> Finding:
+    if not machine.bus.drives_an_ignored_card:
+        return ok("the driver runs no card that is left out")
+    from . import withholding
+
+    return withholding.judge(machine)
 
 
 def _logged(machine: Machine, pattern: str, addresses: Sequence[str]) -> list[str]:

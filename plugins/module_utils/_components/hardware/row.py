@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ..._base.errors import GpuNodeError
@@ -33,6 +34,7 @@ class Hardware(Component):
         Check("gpu.inforom", health_checks.inforom, _ANSWERING, optional=True),
         Check("gpu.licence", health_checks.licence, _ANSWERING),
         Check("gpu.infiniband", health_checks.infiniband, optional=True),
+        Check("gpu.withheld", checks.kept_from_pods, _ANSWERING, optional=True),
         Check("gpu.peermem", health_checks.peermem, ("driver.loaded",), optional=True),
     )
 
@@ -54,4 +56,9 @@ class Hardware(Component):
             if refusal := checks.shortfall(bus, count):
                 raise GpuNodeError(refusal)
             count = len(bus.gpus)
-        return record.plan(text, {"gpu_count": count, "persistenced": wanted["persistenced"], "ignored_gpus": ignored})
+        plan = record.plan(text, {"gpu_count": count, "persistenced": wanted["persistenced"], "ignored_gpus": ignored})
+        if not (wanted["live"] and (ignored or "ignored_gpus" in recorded)):
+            return plan
+        from . import withholding
+
+        return replace(plan, steps=[*plan.steps, *withholding.steps(bus, recorded.get("ignored_gpus", ()))])

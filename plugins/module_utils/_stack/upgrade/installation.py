@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 
+from ..._base.errors import GpuNodeError
 from ..._components import table
 from ..._components.driver import dkms, leftovers, package_set
 from ..._components.driver import packages as driver_packages
@@ -14,7 +15,7 @@ from ..._packages import ownership, store
 from ..._packages.manager import Change
 from ..._packages.node import Node
 from . import prebuild
-from .journal import End, Journal
+from .journal import REVERTING, End, Journal
 
 # Consent was asked before staging, and a change that has begun has to be finished.
 _AGREED = {"replace_loaded": True, "allow_downgrade": True, "allow_escapes": True}
@@ -56,6 +57,15 @@ def back(journal: Journal) -> None:
     with ExitStack() as stack:
         _change(journal, journal.transaction, journal.held, stack)
     _build(journal.before, journal.request["driver"]["timeout"])
+
+
+def follow_driver(journal: Journal) -> None:
+    """What does not build must not keep the old driver from coming back. Validation names it then."""
+    if journal.changes.keys() & {"driver", "kernel"}:
+        releases = [journal.goal.kernel, *(each for each in kernels.in_use() if each != journal.goal.kernel)]
+        for row in table.ROWS:
+            with suppress(GpuNodeError) if journal.phase == REVERTING else nullcontext():
+                row.follow_driver(releases, journal.request["driver"]["timeout"])
 
 
 def _build(end: End, timeout: float) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from ..._base import limits, versions
 from ..._base.errors import GpuNodeError
 from ..._base.files import read_text
+from ..._components import table
 from ..._components.modules import kernel_modules
 from ..._components.toolkit import toolkit
 from ..._formats import toml_scan
@@ -48,6 +49,8 @@ def review_modules(request: Request, journal: Journal) -> None:
         wanted = kernel_modules.Wanted(managed=request["driver"]["managed"], options=options(request))
         flavour = journal.after.driver.get("flavour", "")
         kernel_modules.review(wanted, flavour, driver_changes="driver" in journal.changes)
+        for row in table.ROWS:
+            row.require_driver(journal.after.driver, journal.after.kernel, peermem=bool(request["peermem"]))
 
 
 def with_direction(journal: Journal) -> dict[str, dict[str, str]]:

@@ -68,6 +68,7 @@ class Switch:
             self._refuse_second_reboot(need)
         with self._timing("install"):
             self._install(need)
+            installation.follow_driver(journal)
         with self._timing("load"):
             need = self._load(need)
             if need.outage != Outage.REBOOT:

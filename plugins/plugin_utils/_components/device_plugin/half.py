@@ -27,6 +27,7 @@ class DevicePlugin(Half):
             _require_dra_driver(site)
             return compatibility.review_given(_versions(site, wanted) | {"device_plugin": None})
         _require_mig_strategy(site, wanted)
+        _require_uuids(site, wanted)
         return compatibility.review_given(_versions(site, wanted))
 
     def plan(self, site: Site, wanted: Wanted) -> Plan:
@@ -93,4 +94,14 @@ def _require_mig_strategy(site: Site, wanted: Wanted) -> None:
             f"The node's MIG layout has {', '.join(profiles)}, which the device plugin cannot offer with the MIG "
             f"strategy {strategy}. Set k8s_gpu_stack_device_plugin_mig_strategy to mixed, or to single for one "
             "profile, for the node's whole pool."
+        )
+
+
+def _require_uuids(site: Site, wanted: Wanted) -> None:
+    given = site.wanted.get("hardware", {}).get("ignored_gpus")
+    ignored = site.node["record"].get("ignored_gpus") if given is None else given
+    if ignored and plugin_settings.environment(wanted["flags"], wanted["env"]).get("DEVICE_ID_STRATEGY") == "index":
+        raise GpuNodeError(
+            "device-id-strategy is index, and gpunode_ignored_gpus hides a GPU from the device plugin. The plugin and "
+            "the toolkit would count differently, and a pod could get that GPU. Leave the flag out."
         )

@@ -9,6 +9,7 @@ from typing import Any
 from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._components.device_plugin import static_plugin
 from ....module_utils._gpu import access, mps, xid
+from ....module_utils._host import record
 from ....module_utils._kubelet import startup_taint
 from ..._kube.api import Object
 from ..._kube.names import PLUGIN_LABEL, check_name
@@ -26,6 +27,27 @@ _DEBIAN_LIBRARIES = [f"{_DRIVER_ROOT}/usr/lib/{machine}-linux-gnu/nvidia/current
 _CDI_SPECS = "/var/run/cdi"
 # Each node says how its toolkit is to be told of GPUs. One that does not gets the pod's own strategy.
 _START = f'[ ! -e "${access.MARKER}" ] || export {access.STRATEGY}="$(cat "${access.MARKER}")"; exec "$0" "$@"'
+# The plugin offers what NVML lists, and NVML leaves out a GPU that has no file in the container's own /dev, unless the
+# driver's parameters tell it to make one. Minors change between boots. If any of this fails, no plugin starts.
+_HIDE = f"""set -e
+export {access.HIDDEN}=
+cards=$([ ! -e {_DRIVER_ROOT}{record.PATH} ] || cat {_DRIVER_ROOT}{record.PATH})
+case $cards in *'"ignored_gpus"'*) cards=${{cards#*'"ignored_gpus"'*'['}}; cards=${{cards%%']'*}} ;; *) cards= ;; esac
+case $cards in *:*)
+  sed 's/^ModifyDeviceFiles: 1/ModifyDeviceFiles: 0/' {_DRIVER_ROOT}/proc/driver/nvidia/params >/dev/gpunode-params
+  mount -o bind /dev/gpunode-params /proc/driver/nvidia/params
+  for gpu in {_DRIVER_ROOT}/proc/driver/nvidia/gpus/*; do
+    address=${{gpu##*/}}
+    id=$(cat "/sys/bus/pci/devices/$address/device")
+    case $cards in *"\\"$address\\""* | *"\\"10de:${{id#0x}}\\""*)
+      minor=$(sed -n 's/^Device Minor:[^0-9]*//p' "$gpu/information")
+      umount "/dev/nvidia${{minor:?}}" 2>/dev/null || true
+      rm -f "/dev/nvidia$minor"
+      {access.HIDDEN}="${access.HIDDEN} $address"
+    esac
+  done
+esac
+"""
 # The plugin asks MPS's daemon through the driver's own program, which no runtime may have put into its container.
 _FIND_MPS = f'PATH="$PATH:{_DRIVER_ROOT}/usr/bin"; '
 # The plugin would withdraw a sound GPU for these, until it restarts.
@@ -186,7 +208,7 @@ def _plugin_pod(plugin: Plugin, config_source: Object, *, has_handler: bool) -> 
     container = {
         "name": "device-plugin",
         "image": plugin.image,
-        "command": ["sh", "-c", _literal(start), "nvidia-device-plugin"],
+        "command": ["sh", "-c", _literal(_HIDE + start), "nvidia-device-plugin"],
         **({"args": [_literal(argument) for argument in plugin.settings.args]} if plugin.settings.args else {}),
         "env": [{"name": name, "value": _literal(value)} for name, value in {**env, **plugin.settings.env}.items()],
         **({"resources": plugin.resources} if plugin.resources else {}),

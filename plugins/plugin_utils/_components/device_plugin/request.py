@@ -30,6 +30,7 @@ OPTIONS: dict[str, Any] = {
     "mps": {"type": "dict", "default": {}},
     "mps_rename": {"type": "bool", "default": False},
     "mps_limit_one": {"type": "bool", "default": True},
+    "gpudirect": {"type": "list", "elements": "str", "choices": list(plugin_settings.GPUDIRECT), "default": []},
     "flags": {"type": "dict", "default": {}},
     "env": {"type": "dict", "default": {}},
     "resources": {"type": "dict", "default": {}},

@@ -5,6 +5,7 @@
 #include "device.h"
 #include "nvml.h"
 #include "profiles.h"
+#include "smi-limits.h"
 #include "smi-mig.h"
 
 #define MAX_QUERY 32
@@ -16,6 +17,7 @@ static const char *const names[FIELDS] = {
 	"mig.mode.pending", "fabric.state", "fabric.status", "serial", "compute_cap",
 };
 typedef char value[96];
+static const char *asked[MAX_QUERY];
 
 static void usage(void)
 {
@@ -32,7 +34,8 @@ static int parse_query(char *list, int *query)
 
 		while (field < FIELDS && strcmp(name, names[field]))
 			field++;
-		if (field == FIELDS) {
+		asked[length] = name;
+		if (field == FIELDS && !limit_field(name, NULL, NULL)) {
 			printf("Field \"%s\" is not a valid field to query.\n\n", name);
 			exit(2);
 		}
@@ -187,7 +190,7 @@ static void summarise_gpu(unsigned index, value *values)
 
 static int is_one_of(const char *word, const char *words)
 {
-	char padded[32];
+	char padded[64];
 
 	snprintf(padded, sizeof(padded), " %s ", word);
 	return !!strstr(words, padded);
@@ -231,6 +234,8 @@ static void reset_gpu(nvmlDevice_t gpu, const char *bus_id)
 	labSave(gpu);
 	nvmlDeviceGetMinorNumber(gpu, &minor);
 	snprintf(fault, sizeof(fault), PASSING_FAULT, minor);
+	unlink(fault);
+	read_limits(gpu, fault);
 	unlink(fault);
 	printf("GPU %s was successfully reset.\n", bus_id);
 }
@@ -276,7 +281,7 @@ int main(int argc, char **argv)
 	int query[MAX_QUERY], length = 0, header = -1, list = 0, report = 0, xml = 0, mode = -1, matched = 0, code = 0;
 	int is_mig = argc > 1 && !strcmp(argv[1], "mig"), reset = 0, persist = 0;
 	struct mig_request request = { NULL };
-	const char *only = NULL;
+	const char *only = NULL, *limit = NULL, *amount = NULL;
 	unsigned count;
 
 	for (int i = 1 + is_mig; i < argc; i++)
@@ -294,6 +299,10 @@ int main(int argc, char **argv)
 			mode = atoi(argv[++i]);
 		else if (!strcmp(argv[i], "-pm") && argv[i + 1] && !strcmp(argv[i + 1], "1"))
 			persist = ++i > 0;
+		else if (is_one_of(argv[i], LIMIT_OPTIONS) && argv[i + 1])
+			limit = argv[i], amount = argv[++i];
+		else if (is_one_of(argv[i], UNLIMIT_OPTIONS))
+			limit = argv[i];
 		else if (is_one_of(argv[i], " -L --list-gpus "))
 			list = 1;
 		else if (is_one_of(argv[i], " -r --gpu-reset "))
@@ -308,7 +317,7 @@ int main(int argc, char **argv)
 			header = parse_format(argv[i] + 9);
 		else
 			usage();
-	if (!length != (header < 0) || report != xml || is_mig != !!request.action || (is_mig && !only) ||
+	if ((!length && !(limit && limit[1] == '-')) != (header < 0) || report != xml || is_mig != !!request.action || (is_mig && !only) ||
 	    list + !!length + report + is_mig + reset + persist + (mode >= 0) > 1)
 		usage();
 
@@ -317,9 +326,9 @@ int main(int argc, char **argv)
 	if (reset)
 		return reset_gpus(only, count);
 	for (int i = 0; count && header > 0 && i < length; i++)
-		printf("%s%s", names[query[i]], i + 1 < length ? ", " : "\n");
+		printf("%s%s", asked[i], i + 1 < length ? ", " : "\n");
 	for (unsigned index = 0; index < count && !code; index++) {
-		value values[FIELDS];
+		value values[FIELDS], limited;
 		nvmlDevice_t gpu;
 
 		read_gpu(index, values);
@@ -331,11 +340,14 @@ int main(int argc, char **argv)
 			       "<nvidia_smi_log>\n\t<driver_version>%s</driver_version>\n\t<cuda_version>%s</cuda_version>\n"
 			       "\t<attached_gpus>%u</attached_gpus>\n", values[DRIVER], CUDA_VERSION, count);
 		for (int i = 0; i < length; i++)
-			printf("%s%s", values[query[i]], i + 1 < length ? ", " : "\n");
+			printf("%s%s", limit_field(asked[i], gpu, limited) ? limited : values[query[i]],
+			       i + 1 < length ? ", " : "\n");
 		if (is_mig)
 			code = run_mig(gpu, index, &request);
 		else if (mode >= 0)
 			code = set_mig_mode(gpu, mode);
+		else if (limit)
+			code = set_limit(gpu, values[BUS_ID], limit, amount);
 		else if (persist)
 			code = nvmlDeviceSetPersistenceMode(gpu, 1) ? 255 : 0;
 		else if (list)

@@ -50,7 +50,10 @@ MIXED = ", {name: MIG_STRATEGY, value: mixed}, {name: NVIDIA_MIG_MONITOR_DEVICES
 
 @pytest.mark.parametrize(("strategy", "more"), [("none", ""), ("mixed", MIXED)])
 def test_without_new_options_the_daemon_set_stays_as_it_is(strategy, more):
-    assert manifests.daemon_set(plugin(mig_strategy=strategy))["spec"]["template"] == yaml.safe_load(TEMPLATE % more)
+    wanted = yaml.safe_load(TEMPLATE % more)
+    command = wanted["spec"]["containers"][0]["command"]
+    command[2] = manifests._HIDE.replace("$", "$$") + command[2]  # test_withholding.py runs it
+    assert manifests.daemon_set(plugin(mig_strategy=strategy))["spec"]["template"] == wanted
 
 
 def test_the_static_pod_refers_to_nothing_in_the_cluster_and_restarts_for_a_new_config():
@@ -152,3 +155,8 @@ def test_a_pool_is_changed_by_its_members_and_not_by_a_newcomer():
         plugin_pools.review("new", {"new": pool("x", nodes=3)})
     pools = {"new": pool("x", nodes=3), "old": pool("x", nodes=3, member=True)}
     assert "2 Nodes outside of this run" in plugin_pools.review("new", pools)[0]
+
+
+def test_gpudirect_turns_its_flags_on_unless_the_operator_says_otherwise():
+    shaped = plugin(gpudirect=["rdma", "storage", "gdrcopy"], flags={"mofed-enabled": False})
+    assert shaped.settings.env == {"GDRCOPY_ENABLED": "true", "GDS_ENABLED": "true", "MOFED_ENABLED": "false"}
