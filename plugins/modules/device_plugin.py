@@ -86,6 +86,10 @@ options:
     elements: str
     choices: [rdma, storage, gdrcopy]
     default: []
+  imex:
+    description: Give each GPU pod IMEX channel 0. On a node without that, the plugin exits.
+    type: bool
+    default: false
   flags:
     description: The plugin's flags, by name and without the dashes. A list is joined with commas.
     type: dict

@@ -50,6 +50,10 @@ options:
     type: str
     choices: [auto, always, never]
     default: auto
+  imex:
+    description: Whether to install IMEX, at the driver's version. One that is there already moves with it anyway.
+    type: bool
+    default: false
   signing_key:
     description: Path on the node of the private key that DKMS is to sign the module with.
     type: str

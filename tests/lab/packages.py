@@ -73,7 +73,10 @@ def build_driver(out: Path, version: str) -> None:
     )
     package(
         "nvidia-driver-cuda",
-        {"usr/bin/nvidia-smi": built["nvidia-smi"]},
+        {
+            "usr/bin/nvidia-smi": built["nvidia-smi"],
+            "usr/bin/nvidia-cuda-mps-control": (DRIVER / "nvidia-cuda-mps-control").read_bytes(),
+        },
         Depends=f"libcuda1 {same}, libnvidia-ml1 {same}, nvidia-persistenced {same}",
     )
     # As with NVIDIA's, no dependency ties these to the driver's version, and no script enables the service.
@@ -86,6 +89,14 @@ def build_driver(out: Path, version: str) -> None:
         Depends="libc6",
     )
     package("libnvidia-nscq", {"usr/share/doc/libnvidia-nscq/version": version.encode()})
+    imex: Files = {
+        "usr/bin/nvidia-imex": (DRIVER / "nvidia-imex").read_bytes(),
+        "usr/bin/nvidia-imex-ctl": "nvidia-imex",
+        "lib/systemd/system/nvidia-imex.service": (DRIVER / "nvidia-imex.service").read_bytes(),
+        "etc/nvidia-imex/config.cfg": b"SERVER_PORT=50000\nIMEX_NODE_CONFIG_FILE=/etc/nvidia-imex/nodes_config.cfg\n",
+        "DEBIAN/conffiles": b"/etc/nvidia-imex/config.cfg\n",
+    }
+    package("nvidia-imex", imex)
 
 
 def build_gpudirect(out: Path) -> None:

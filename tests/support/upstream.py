@@ -19,6 +19,11 @@ def device_plugin():
     return _program("GPUNODE_TEST_DEVICE_PLUGIN", "nvidia-device-plugin")
 
 
+def mps_control():
+    """Debian has it only in non-free, as nvidia-cuda-mps. Its daemon runs without a GPU."""
+    return _program("GPUNODE_TEST_MPS_CONTROL", "nvidia-cuda-mps-control")
+
+
 def _program(variable, name):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} does not name a real {name}")

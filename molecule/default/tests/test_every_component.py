@@ -21,6 +21,7 @@ EVERYTHING = {
     "container_toolkit_settings": {"nvidia-container-runtime": {"log-level": "debug"}},
 }
 APPLIED = {row.name for row in ROWS} - {"kernel"}  # only an upgrade changes that
+APART = {"mps", "imex"}  # MPS takes no MIG, and molecule/upgrade has both
 OURS = "find /etc /usr/local /var/lib/gpunode /run/gpunode /run/cdi -name '*gpunode*' -o -name 'nvidia.yaml' || true"
 
 
@@ -46,7 +47,7 @@ def traces(node):
 @pytest.mark.exhaustive
 def test_apply_again_down_up_and_remove(bare, tmp_path):
     node, before = bare, traces(bare)
-    assert APPLIED - bootstrap(node, tmp_path) <= {"persistence"}  # its package may enable it
+    assert APPLIED - bootstrap(node, tmp_path) <= {"persistence", *APART}  # its package may enable it
     assert bootstrap(node, tmp_path) == set()
 
     devices = hardware.mig_devices(node.sh("nvidia-smi -L"))

@@ -17,11 +17,13 @@ from .fabric.row import Fabric
 from .gpu_limits.row import GpuLimits
 from .gpudirect.row import GpuDirect
 from .hardware.row import Hardware
+from .imex.row import Imex
 from .kernel.row import Kernel
 from .labels.row import Labels
 from .machine import Machine
 from .mig.row import Mig
 from .modules.row import Modules
+from .mps.row import Mps
 from .persistence.row import Persistence
 from .runtime.row import Runtime
 from .toolkit.row import Toolkit, ToolkitRepository
@@ -34,6 +36,7 @@ ROWS: tuple[Component, ...] = (
     Modules(),
     Persistence(),
     Fabric(),
+    Imex(),
     Hardware(),
     Mig(),
     GpuLimits(),
@@ -43,6 +46,7 @@ ROWS: tuple[Component, ...] = (
     ToolkitConfig(),
     Devices(),
     Cdi(),
+    Mps(),
     GpuAccess(),
     Runtime(),
     Labels(),

@@ -72,9 +72,10 @@ OTHER_ERRORS = {
     999: "UNKNOWN",
 }
 ENVIRONMENT = {"CUDA_CACHE_DISABLE": "1"}  # or the compiled kernel is kept in the user's home
-# It takes the first device, and ends itself if nobody else does.
+EXCLUSIVE_PROCESS = "3"
+# It takes the first device, and ends itself if nobody else does. An argument is a compute mode that it may run in too.
 PROGRAM = f"""
-import ctypes, os
+import ctypes, os, sys
 from ctypes import byref
 
 def answer(*words):
@@ -101,7 +102,7 @@ device, mode = ctypes.c_int(), ctypes.c_int()
 call("cuInit", 0)
 call("cuDeviceGet", byref(device), 0)
 call("cuDeviceGetAttribute", byref(mode), {COMPUTE_MODE}, device)
-if mode.value:
+if mode.value and str(mode.value) not in sys.argv:
     answer("mode", mode.value)
 
 context, module, kernel = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()

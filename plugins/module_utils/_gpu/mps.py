@@ -8,6 +8,7 @@ from typing import Any
 
 from .._base.errors import GpuNodeError
 
+SETTINGS = Path("/etc/gpunode/mps.json")  # only a node that shares its GPUs so has it
 ROOT = Path("/run/nvidia/mps")
 SHM = ROOT / "shm"
 RESOURCE = "nvidia.com/gpu"

@@ -36,6 +36,7 @@ class BootUnit:
     # udev starts units in this order, and systemd can only order those that it has been asked to start.
     rule_number: int = 71
     started_first: tuple[str, ...] = ()  # units in `after` whose own rules come later than this one's
+    kind: str = "oneshot"
 
     @property
     def name(self) -> str:
@@ -53,7 +54,7 @@ class BootUnit:
         unit = (
             f"[Unit]\nDescription={self.description}\nConditionPathExists=/sys/module/nvidia_uvm\n"
             f"After={self.after}\nBefore={self.before}\n\n"
-            f"[Service]\nType=oneshot\nTimeoutStartSec={self.timeout}\n{self.service}\n"
+            f"[Service]\nType={self.kind}\nTimeoutStartSec={self.timeout}\n{self.service}\n"
             "[Install]\nWantedBy=multi-user.target\n"
         )
         starts = ", ".join(
@@ -63,8 +64,11 @@ class BootUnit:
         rules = Path(f"/etc/udev/rules.d/{self.rule_number}-{self.stem}.rules")
         return {UNITS / self.name: HEADER + unit, rules: HEADER + rule}
 
+    def is_enabled(self) -> bool:
+        return self._link.is_symlink()
+
     def observe(self) -> Installed:
-        return Installed({path: read_verbatim(path) for path in self.files()}, self._link.is_symlink())
+        return Installed({path: read_verbatim(path) for path in self.files()}, self.is_enabled())
 
     def install_steps(self, seen: Installed) -> list[Step]:
         steps = [step for path, text in self.files().items() for step in write_file(path, seen.files[path], text)]

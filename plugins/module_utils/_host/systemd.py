@@ -38,6 +38,15 @@ def is_active(unit: str) -> bool:
     return is_booted() and state(unit) == "active"
 
 
+def is_up(unit: str) -> bool:
+    """Also while it starts, stops, or waits to be restarted."""
+    return is_booted() and state(unit) not in ("inactive", "failed")
+
+
+def stop(unit: str) -> None:
+    commands.output(["systemctl", "stop", "--", unit], timeout=300)
+
+
 def last_log_lines(unit: str, lines: int = 5) -> str:
     """What the unit's own processes last wrote in this boot."""
     argv = ["journalctl", "--boot", "--quiet", "--no-pager", "--output=cat", f"--lines={lines}"]

@@ -75,6 +75,8 @@ def parse(params: Mapping[str, Any]) -> Settings:
     env = {GPUDIRECT[feature]: "true" for feature in params["gpudirect"]} | env
     if not params["runtime_class"]:
         env.setdefault(_LIST, "cdi-cri")
+    if params["imex"]:
+        env = {"IMEX_CHANNEL_IDS": "0", "IMEX_REQUIRED": "true", **env}
     uses_cdi = access.uses_cdi(env.get(_LIST, ""))
     if not params["runtime_class"] and not uses_cdi:
         raise GpuNodeError(
@@ -220,3 +222,10 @@ def mig_profiles(layout: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def can_offer(mig_strategy: str, profiles: Collection[str]) -> bool:
     return mig_strategy == "mixed" or len(profiles) <= (mig_strategy == "single")
+
+
+def mps_fault(profiles: Collection[str]) -> str:
+    return (
+        f"The MIG layout has {', '.join(profiles)}, and the device plugin shares no MIG device through MPS, so it "
+        "would exit. Leave MIG off on these nodes, or use time-slicing."
+    )

@@ -132,6 +132,8 @@ def mig_strategy_fault(pods: Sequence[Object], layout: Sequence[Object]) -> str:
     for pod in (pod for pod in pods if PLUGIN_LABEL in pod["metadata"].get("labels", {})):
         settings = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0].get("env", [])}
         strategy = settings.get("MIG_STRATEGY") or "none"
+        if profiles and any(volume["name"] == "mps-shm" for volume in pod["spec"].get("volumes", [])):
+            return plugin_settings.mps_fault(profiles)
         if not plugin_settings.can_offer(strategy, profiles):
             return (
                 f"The device plugin runs with the MIG strategy {strategy}, and could not offer {', '.join(profiles)}. "

@@ -49,6 +49,10 @@ __k8s_gpu_stack_validation:
 # By component.
 __k8s_gpu_stack_wanted:
   devices: {}
+  mps:
+    replicas: "{{ k8s_gpu_stack_device_plugin_mps }}"
+    rename: "{{ k8s_gpu_stack_device_plugin_mps_rename }}"
+    start: "{{ not __gpunode_image_build }}"
   gpu_access: "{{ __k8s_gpu_stack_access }}"
   labels:
     enabled: "{{ k8s_gpu_stack_labels }}"
@@ -94,6 +98,7 @@ __k8s_gpu_stack_wanted:
     mps_rename: "{{ k8s_gpu_stack_device_plugin_mps_rename }}"
     mps_limit_one: "{{ k8s_gpu_stack_device_plugin_mps_limit_one }}"
     gpudirect: "{{ nvidia_driver_gpudirect | default(gpunode_node.record.gpudirect | default([])) or [] }}"
+    imex: "{{ nvidia_driver_imex | default('none') == 'service' }}"
     flags: "{{ k8s_gpu_stack_device_plugin_flags }}"
     env: "{{ k8s_gpu_stack_device_plugin_env }}"
     resources: "{{ k8s_gpu_stack_device_plugin_resources }}"

@@ -20,6 +20,8 @@ nvidia_driver_peermem: false
 nvidia_driver_gpudirect: []
 nvidia_driver_gpu_limits: []
 nvidia_driver_fabric_manager: auto
+nvidia_driver_imex: none
+nvidia_driver_imex_peers: []
 nvidia_driver_mig_layout: null
 nvidia_driver_mig_repartition: null
 nvidia_driver_replace_loaded: null

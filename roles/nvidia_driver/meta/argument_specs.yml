@@ -105,6 +105,20 @@ argument_specs:
           - auto
           - always
           - never
+      nvidia_driver_imex:
+        description: IMEX, for NVLink between nodes. service runs its daemon and gives pods channel 0. compute_domains
+          installs it with its unit masked, for NVIDIA's DRA driver. none undoes what these have set up.
+        type: str
+        default: none
+        choices:
+          - none
+          - service
+          - compute_domains
+      nvidia_driver_imex_peers:
+        description: The addresses of all nodes of the IMEX domain, in the same order on each. Empty keeps the node's list.
+        type: list
+        elements: str
+        default: []
       nvidia_driver_mig_layout:
         description: Entries of `profiles`, each for some `gpus` or for all. Unset, MIG is left alone; `[]` turns our
           layout off.

@@ -16,6 +16,7 @@ __nvidia_driver_packages:
   source: "{{ nvidia_driver_source }}"
   build: "{{ nvidia_driver_build }}"
   fabric_manager: "{{ nvidia_driver_fabric_manager }}"
+  imex: "{{ nvidia_driver_imex in ['service', 'compute_domains'] }}"
   signing_key: "{{ nvidia_driver_signing_key }}"
   signing_certificate: "{{ nvidia_driver_signing_certificate }}"
   replace_runfile: "{{ nvidia_driver_replace_runfile | gpunode.stack._is_true }}"
@@ -48,6 +49,10 @@ __nvidia_driver_wanted:
     managed: "{{ __nvidia_driver_managed }}"
   persistence: "{{ {'start': not __gpunode_image_build} if __nvidia_driver_managed else none }}"
   fabric: "{{ {'start': not __gpunode_image_build} if __nvidia_driver_has_fabric else none }}"
+  imex:
+    mode: "{{ nvidia_driver_imex }}"
+    peers: "{{ nvidia_driver_imex_peers }}"
+    start: "{{ not __gpunode_image_build }}"
   hardware:
     gpu_count: "{{ gpunode_gpu_count }}"
     ignored_gpus: "{{ gpunode_ignored_gpus }}"

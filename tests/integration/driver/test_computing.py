@@ -17,7 +17,7 @@ import pytest
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._components.devices import compute_check, dcgm_check
 from ansible_collections.gpunode.stack.plugins.module_utils._components.machine import Expected, Machine
-from ansible_collections.gpunode.stack.plugins.module_utils._gpu import cuda, cuda_kernel, gpu_users, smi
+from ansible_collections.gpunode.stack.plugins.module_utils._gpu import cuda, cuda_kernel, gpu_users, mps, smi
 from ansible_collections.gpunode.stack.plugins.module_utils._host import processes
 from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import allocations
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import probe, probe_program
@@ -63,6 +63,18 @@ def node(gpus, serve, monkeypatch):
 def test_each_idle_gpu_computes(node):
     found = compute_check.gpus_compute(node)
     assert (found.status, found.gpus, found.is_unchecked) == ("ok", [FIRST, SECOND], False)
+
+
+def test_under_mps_the_gpus_compute_in_exclusive_mode_while_no_pod_has_any(node, gpus, monkeypatch):
+    gpus.smi("-c EXCLUSIVE_PROCESS")
+    assert compute_check.gpus_compute(node).kind == "too_busy"
+    monkeypatch.setattr(mps, "SETTINGS", gpus.root / "etc/mps.json")
+    mps.SETTINGS.touch()
+    found = compute_check.gpus_compute(node, suspects=[FIRST])
+    assert (found.status, found.gpus, found.is_unchecked) == ("ok", [FIRST, SECOND], False)
+    node.pods = [pod_with(f"{gpus.uuid(0)}::1")]
+    found = compute_check.gpus_compute(node)
+    assert (found.status, found.evidence) == ("skipped", "no GPU is idle: 2 allocated to a pod")
 
 
 @pytest.mark.parametrize(

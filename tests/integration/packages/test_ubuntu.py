@@ -42,12 +42,13 @@ def test_nvidias_packages_move_across_their_renamings(ubuntu, nvidia):
     assert_whole(ubuntu, result, "575.57.08", "NVIDIA")
     assert {"nvidia-dkms-575", "nvidia-utils-575", "nvidia-fabricmanager-575"} < set(result["packages"])
     assert ubuntu.versions("linux-headers-generic", "nvlsm")
+    assert set(ubuntu.module("driver_packages", imex=True)["packages"]) == {*result["packages"], "nvidia-imex-575"}
 
     for version in ("595.71.05", "580.95.05"):
-        result = ubuntu.module("driver_packages", version=version, flavour="open", allow_downgrade=True)
+        result = ubuntu.module("driver_packages", version=version, flavour="open", allow_downgrade=True, imex=True)
         ubuntu.sh("apt-get update && apt-get dist-upgrade --yes")
         assert_whole(ubuntu, result, version, "Dual MIT/GPL")
-        assert "nvidia-fabricmanager" in result["packages"]
+        assert {"nvidia-fabricmanager", "nvidia-imex"} < set(result["packages"])
     assert not ubuntu.module("driver_packages")["changed"]
 
     assert ubuntu.module("driver_packages", state="absent")["changed"]

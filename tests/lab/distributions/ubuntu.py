@@ -156,7 +156,7 @@ def _nvidia(number: str) -> Iterator[Standin]:
     else:
         yield part("libnvidia-compute", f"nvidia-persistenced {same}")
         yield part("nvidia-persistenced", f"libnvidia-cfg1{tail} {same}", tail="")
-    for name in ("nvidia-fabricmanager", "libnvidia-nscq"):
+    for name in ("nvidia-fabricmanager", "libnvidia-nscq", "nvidia-imex"):
         yield part(name, tail=tail if branch < 580 else "")
     for flavour, suffix in SUFFIXES.items():
         source = f"nvidia-kernel-source{tail}{suffix}"

@@ -11,8 +11,10 @@ import pytest
 from ansible_collections.gpunode.stack.plugins.module_utils._agent import facts, health, reports, settings, standing
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._components.device_plugin import static_plugin
+from ansible_collections.gpunode.stack.plugins.module_utils._components.imex import config as imex
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import wish
-from ansible_collections.gpunode.stack.plugins.module_utils._gpu import counters, mig_declaration
+from ansible_collections.gpunode.stack.plugins.module_utils._components.mps import daemon
+from ansible_collections.gpunode.stack.plugins.module_utils._gpu import counters, mig_declaration, mps
 from ansible_collections.gpunode.stack.plugins.module_utils._host import record
 from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import cordon
 from ansible_collections.gpunode.stack.plugins.module_utils._packages import ownership
@@ -34,11 +36,13 @@ READERS = {
     "facts": lambda _: asdict(facts.load()),
     "gate": lambda path: json.loads(reports.load(path).as_text()),
     "health": lambda _: rewritten_health(),
+    "imex": lambda _: asdict(imex.stored()),
     "journal": lambda _: asdict(journal.read()),
     "labels": lambda _: asdict(wish.read()),
     "ledger": lambda path: asdict(Ledger.of(json.loads(path.read_bytes()))),
     "maintenance": lambda path: {**json.loads(path.read_bytes()), "holder": maintenance.holder(path)},
     "mig": lambda path: json.loads(mig_declaration.as_text(mig_declaration.from_text(text(path)))),
+    "mps": lambda _: asdict(daemon.stored()),
     "node": lambda path: record.parse(text(path)),
     "packages": lambda _: asdict(ownership.read("packages")),
     "paused-labels": lambda path: {
@@ -76,6 +80,8 @@ def path(sample, tmp_path, monkeypatch):
     path = tmp_path / sample.name
     monkeypatch.setattr(static_plugin, "STATE", path)
     monkeypatch.setattr(journal, "PATH", path)
+    monkeypatch.setattr(imex, "RECORD", path)
+    monkeypatch.setattr(mps, "SETTINGS", path)
     monkeypatch.setattr(history, "PATH", path)
     monkeypatch.setattr(standing, "PATH", path)
     monkeypatch.setattr(health, "PATH", path)

@@ -9,7 +9,7 @@ from ..._base.findings import Check
 from ..._base.plan import Step
 from ..._gpu import access, gpu_users, mig_state
 from ..._host import record
-from ..component import Component
+from ..component import Component, daemons_of
 from ..departure import Departure, Removal, removing
 from . import checks, static_plugin
 
@@ -18,7 +18,9 @@ class DevicePlugin(Component):
     name = "device_plugin"
     checks = (
         # The plugin withdraws a GPU for the Xid of a memory fault.
-        Check("plugin.registered", checks.plugin_registered, ("driver.cdi", "runtime.cgroups", "gpu.memory")),
+        Check(
+            "plugin.registered", checks.plugin_registered, ("driver.cdi", "driver.mps", "runtime.cgroups", "gpu.memory")
+        ),
         Check("runtime.access", checks.only_on_request, ("runtime.live",)),
         Check("pods.devices", checks.devices_kept, ("driver.responds",), optional=True),
         Check("pods.reload", checks.safe_from_reloads, ("driver.responds",), optional=True),
@@ -31,7 +33,8 @@ class DevicePlugin(Component):
         static_plugin.resume(static_plugin.UPGRADE)
 
     def require_removable(self, departure: Departure) -> None:
-        users = gpu_users.names(mig_state.users()) if departure.is_live else []
+        found, daemons = mig_state.users() if departure.is_live else [], daemons_of(departure.rows)
+        users = gpu_users.names(user for user in found if not gpu_users.is_of(user, daemons))
         if users:
             raise GpuNodeError(
                 f"The GPUs are in use by {', '.join(users)}, which would lose them. "

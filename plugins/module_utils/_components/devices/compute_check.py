@@ -6,11 +6,10 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 
 from ..._base.errors import GpuNodeError
 from ..._base.findings import Check, Finding, fail, ok, skipped, warn
-from ..._gpu import cuda, cuda_kernel
+from ..._gpu import cuda, cuda_kernel, mps
 from ..._gpu.cuda_kernel import Proof
 from ..machine import Machine
 from . import idle
@@ -20,7 +19,13 @@ def gpus_compute(machine: Machine, suspects: Collection[str] = ()) -> Finding:
     """`suspects` have failed before, and fail until the kernel is right on them."""
     gpus = machine.look_again()  # the checks before may have waited for minutes
     devices = idle.devices_by_gpu(gpus, machine.device_uuids)
-    look = partial(idle.allocated, machine, [uuid for uuids in devices.values() for uuid in uuids])
+    known, has_mps = [uuid for uuids in devices.values() for uuid in uuids], mps.SETTINGS.exists()
+
+    def look() -> set[str]:
+        """One MPS server takes all GPUs for the first pod, and cannot have one that we use."""
+        allocated = idle.allocated(machine, known)
+        return set(known) if has_mps and allocated else allocated
+
     try:
         taken = look()
     except (GpuNodeError, OSError) as error:
@@ -34,14 +39,15 @@ def gpus_compute(machine: Machine, suspects: Collection[str] = ()) -> Finding:
         elif not free or gpu.pids:
             proofs[gpu.address] = Proof("busy", "used by a process" if free else idle.ALLOCATED)
         else:
-            jobs[gpu.address] = _job(free[0])  # a process for each instance would be 56 on a node
+            jobs[gpu.address] = _job(free[0], has_mps=has_mps)  # a process for each instance would be 56 on a node
     endings = idle.run(list(jobs.values()), look, cuda_kernel.TIMEOUT)
     return judge({**proofs, **dict(zip(jobs, map(_proof, endings)))}, suspects)
 
 
-def _job(uuid: str) -> idle.Job:
+def _job(uuid: str, *, has_mps: bool) -> idle.Job:
     """A process for each GPU, since an error sticks to its process."""
     argv = [sys.executable or "python3", "-I", "-S", "-c", cuda_kernel.PROGRAM]
+    argv += [cuda_kernel.EXCLUSIVE_PROCESS] * has_mps  # the mode is then ours, and no sign of a job
     return idle.Job(argv, [uuid], {**cuda.WITHOUT_MPS, **cuda_kernel.ENVIRONMENT, "CUDA_VISIBLE_DEVICES": uuid})
 
 

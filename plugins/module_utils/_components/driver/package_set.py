@@ -54,6 +54,7 @@ class Target:
     fabric_manager: bool = False
     subnet_manager: bool = False
     leaving: Sequence[str] = ()  # kernels that are in use now, and will not be after this change
+    imex: bool = False
 
     @property
     def core(self) -> tuple[Part, ...]:
@@ -61,7 +62,13 @@ class Target:
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return (*self.core, *(FABRIC if self.fabric_manager else ()))
+        return (*self.core, *(FABRIC if self.fabric_manager else ()), *([self._imex] if self.imex else ()))
+
+    @property
+    def _imex(self) -> Part:
+        """Spelt as the follower that it becomes."""
+        name = next((name for name in self.own if name.startswith("nvidia-imex")), "nvidia-imex")
+        return spellings(name, self.layout.edition)
 
     @property
     def precompiled(self) -> list[str]:

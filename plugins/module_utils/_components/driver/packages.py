@@ -44,6 +44,7 @@ OPTIONS: dict[str, Any] = {
     "source": selection.SOURCE_OPTION,
     "build": selection.BUILD_OPTION,
     "fabric_manager": {"type": "str", "choices": ["auto", "always", "never"], "default": "auto"},
+    "imex": {"type": "bool", "default": False},
 }
 
 
@@ -156,7 +157,8 @@ def _choose_target(
         selection.refuse_without_repository(layout, node.installed)
     subnet = params["fabric_manager"] != "never" and systemd.is_booted() and pci.needs_subnet_manager()
     fabric = {"always": True, "never": False, "auto": bool(bus.nvswitches) or subnet}[params["fabric_manager"]]
-    return Target(node.distribution, node.installed, present, layout, choice.flavour, releases, fabric, subnet), choice
+    target = Target(node.distribution, node.installed, present, layout, choice.flavour, releases, fabric, subnet)
+    return replace(target, imex=params["imex"]), choice
 
 
 def _choose_version(node: Node, target: Target, choice: Choice, modules: precompiled.Modules) -> str:

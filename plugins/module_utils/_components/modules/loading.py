@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -86,7 +87,8 @@ def up(taken: Taken) -> None:
     if taken.modules:
         commands.run(["modprobe", "--all", *reversed(taken.modules)], timeout=300)
     for unit in reversed(taken.daemons):
-        commands.run(["systemctl", "start", unit], timeout=300)
+        with contextlib.suppress(commands.CommandTimeoutError):  # IMEX may wait for other nodes
+            commands.run(["systemctl", "start", unit], timeout=300)
 
 
 def running(units: Sequence[str]) -> list[str]:
@@ -96,4 +98,4 @@ def running(units: Sequence[str]) -> list[str]:
 
 def stop(units: Sequence[str]) -> None:
     for unit in units:
-        commands.output(["systemctl", "stop", "--", unit], timeout=300)
+        systemd.stop(unit)

@@ -16,7 +16,7 @@ from ..._host.processes import Process
 from .request import Request
 
 # Each before what it talks to.
-_MONITORS = ("dcgm-exporter", "nvidia-dcgm-exporter", "nvsm", "nvidia-dcgm", "dcgm", "nvidia-imex")
+_MONITORS = ("dcgm-exporter", "nvidia-dcgm-exporter", "nvsm", "nvidia-dcgm", "dcgm")
 # The ways in which nvidia-smi runs until it is stopped.
 _SMI_LOOP = re.compile(r"-l(ms)?=?[0-9]*|--?loop(-ms)?(=.*)?")
 _SMI_MONITORS = ("daemon", "dmon", "pmon", "replay", "stats")

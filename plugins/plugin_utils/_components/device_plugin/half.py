@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._base.plan import Plan
 from ....module_utils._components.component import Result, Wanted
-from ....module_utils._gpu import compatibility, mig_declaration
+from ....module_utils._gpu import compatibility, mig_declaration, mps
 from ....module_utils._kubelet import dra_plugin
 from ..._kube import names, nodes
 from .. import plugin_settings
@@ -89,6 +89,8 @@ def _require_dra_driver(site: Site) -> None:
 def _require_mig_strategy(site: Site, wanted: Wanted) -> None:
     layout, strategy = wanted["mig_layout"], wanted["mig_strategy"]
     profiles = site.node["mig_profiles"] if layout is None else plugin_settings.mig_profiles(layout)
+    if profiles and mps.replicas(wanted["mps"]) > 1:
+        raise GpuNodeError(plugin_settings.mps_fault(profiles))
     if site.live and wanted["mode"] != "external" and not plugin_settings.can_offer(strategy, profiles):
         raise GpuNodeError(
             f"The node's MIG layout has {', '.join(profiles)}, which the device plugin cannot offer with the MIG "

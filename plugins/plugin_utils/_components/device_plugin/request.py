@@ -31,6 +31,7 @@ OPTIONS: dict[str, Any] = {
     "mps_rename": {"type": "bool", "default": False},
     "mps_limit_one": {"type": "bool", "default": True},
     "gpudirect": {"type": "list", "elements": "str", "choices": list(plugin_settings.GPUDIRECT), "default": []},
+    "imex": {"type": "bool", "default": False},
     "flags": {"type": "dict", "default": {}},
     "env": {"type": "dict", "default": {}},
     "resources": {"type": "dict", "default": {}},

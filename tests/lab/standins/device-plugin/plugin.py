@@ -6,17 +6,21 @@ The lab's driver sends no events, so an Xid in the kernel's log stands for NVML'
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import queue
 import re
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -24,6 +28,7 @@ RESOURCE = "nvidia.com/gpu"
 NVML = "libnvidia-ml.so.1"
 SOCKETS = Path("/var/lib/kubelet/device-plugins")
 CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
+IMEX_CHANNEL = "/dev/nvidia-caps-imex-channels/channel0"
 LIST_STRATEGIES = {"envvar", "volume-mounts", "cdi-annotations", "cdi-cri"}
 MOUNTED_LIST = "/var/run/nvidia-container-devices"
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
@@ -173,12 +178,34 @@ def listings(gpus: Devices, harmed: Iterable[str]) -> Iterator[bytes]:
         yield listing()
 
 
-def time_sliced(resources: dict[str, Devices]) -> dict[str, Devices]:
+@functools.cache
+def sharing() -> dict[str, Any]:
     """It reads only JSON, which is YAML too."""
-    if not os.environ.get("CONFIG_FILE"):
-        return resources
-    slicing = json.loads(Path(os.environ["CONFIG_FILE"]).read_text())["sharing"]["timeSlicing"]
-    for entry in slicing["resources"]:
+    path = os.environ.get("CONFIG_FILE")
+    return json.loads(Path(path).read_text())["sharing"] if path else {}
+
+
+def await_mps(resource: str) -> None:
+    if not os.environ.get("MPS_ROOT"):
+        sys.exit("using MPS requires --mps-root to be specified")
+    program, env = shutil.which("nvidia-cuda-mps-control"), {"CUDA_MPS_PIPE_DIRECTORY": f"/mps/{resource}/pipe"}
+    question = b"get_default_active_thread_percentage"
+    while not program or subprocess.run([program], input=question, env=env, check=False).returncode:
+        log("Failed to start plugin: error waiting for MPS daemon")  # the real one tries again every 30 s
+        time.sleep(3)
+
+
+def imex_channels() -> list[str]:
+    wanted = [IMEX_CHANNEL] if os.environ.get("IMEX_CHANNEL_IDS") else []
+    found = [path for path in wanted if any(Path(root + path).is_char_device() for root in (DRIVER_ROOT, ""))]
+    if found != wanted and flag("IMEX_REQUIRED", "false"):
+        sys.exit("error querying IMEX channels: requested IMEX channel channel0 does not exist")
+    return found
+
+
+def replicated(resources: dict[str, Devices]) -> dict[str, Devices]:
+    slicing = sharing().get("mps") or sharing().get("timeSlicing", {})
+    for entry in slicing.get("resources", []):
         if entry["replicas"] < 2:
             sys.exit("unable to load config: number of replicas must be >= 2")
         if devices := resources.pop(entry["name"], None):
@@ -229,7 +256,7 @@ def write_cdi_spec(nvml: ctypes.CDLL, resources: dict[str, Devices]) -> None:
         ],
         "containerEdits": {
             "env": ["NVIDIA_VISIBLE_DEVICES=void"],
-            "deviceNodes": device_nodes(CONTROL_DEVICES),
+            "deviceNodes": device_nodes([*CONTROL_DEVICES, *imex_channels()]),  # the real one has a spec for each
             "hooks": [
                 {
                     "hookName": "createContainer",
@@ -249,6 +276,11 @@ def grant(ids: list[str], gpus: Devices) -> bytes:
     """A ContainerAllocateResponse."""
     strategies, uuids = list_strategies(), list(dict.fromkeys(each.partition("::")[0] for each in ids))
     names, reply = [f"{CDI_KIND}={uuid}" for uuid in uuids], b""
+    if "mps" in sharing():
+        root, resource = os.environ["MPS_ROOT"], RESOURCE + ".shared" * sharing()["mps"].get("renameByDefault", False)
+        reply += field(1, field(1, "CUDA_MPS_PIPE_DIRECTORY") + field(2, f"/mps/{resource}/pipe"))
+        for inside, outside in ((f"/mps/{resource}/pipe", f"{root}/{resource}/pipe"), ("/dev/shm", f"{root}/shm")):
+            reply += field(2, field(1, inside) + field(2, outside))
     if "cdi-annotations" in strategies:
         reply += field(
             4, field(1, f"cdi.k8s.io/nvidia-device-plugin_{os.urandom(16).hex()}") + field(2, ",".join(names))
@@ -265,7 +297,7 @@ def grant(ids: list[str], gpus: Devices) -> bytes:
     reply += field(1, field(1, "NVIDIA_VISIBLE_DEVICES") + field(2, visible))
     if flag("PASS_DEVICE_SPECS", "false"):
         nodes = dict.fromkeys(node for each in ids for node in gpus[each])
-        for path in [*filter(os.path.exists, CONTROL_DEVICES), *nodes]:
+        for path in [*filter(os.path.exists, CONTROL_DEVICES), *nodes, *imex_channels()]:
             reply += field(3, field(1, path) + field(2, path) + field(3, "rw"))
     return reply
 
@@ -340,7 +372,10 @@ def main() -> None:
         follow_xids(device_files(nvml))
         if uses_cdi and resources:
             write_cdi_spec(nvml, resources)
-    resources = time_sliced(resources)
+    resources = replicated(resources)
+    imex_channels()
+    for resource in resources if "mps" in sharing() else ():
+        await_mps(resource)
     while not resources:
         log("No devices found. Waiting indefinitely.")
         signal.pause()

@@ -28,7 +28,7 @@ enum {
 	CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
 	CUDA_ERROR_UNKNOWN = 999,
 };
-enum { CU_DEVICE_ATTRIBUTE_COMPUTE_MODE = 20, CU_COMPUTEMODE_PROHIBITED = 2 };
+enum { CU_DEVICE_ATTRIBUTE_COMPUTE_MODE = 20, CU_COMPUTEMODE_PROHIBITED = 2, CU_COMPUTEMODE_EXCLUSIVE_PROCESS };
 
 #include "ptx.h"
 
@@ -154,7 +154,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 
 	if (code || attribute != CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
 		return code ?: CUDA_ERROR_INVALID_VALUE;
-	*value = setting(minors[device], "mode", 0);
+	char exclusive[PATH_MAX];
+
+	snprintf(exclusive, sizeof(exclusive), EXCLUSIVE, minors[device]);
+	*value = setting(minors[device], "mode", access(exclusive, F_OK) ? 0 : CU_COMPUTEMODE_EXCLUSIVE_PROCESS);
 	return CUDA_SUCCESS;
 }
 

@@ -17,6 +17,7 @@
 #endif
 /* Ampere keeps its MIG mode on the card, and a hypervisor may forbid the reset that changes it. */
 #define INFOROM ROOT "/var/lib/lab-inforom-%s"
+#define EXCLUSIVE ROOT "/run/lab-exclusive-%u" /* while that GPU's compute mode is EXCLUSIVE_PROCESS */
 #define NO_RESET ROOT "/etc/lab-no-gpu-reset"
 /* By minor: XML for the GPU's report. A reset or a boot ends the first, and nothing ends the second. */
 #define PASSING_FAULT ROOT "/run/lab-gpu-fault-%u"

@@ -11,13 +11,14 @@
 #define MAX_QUERY 32
 
 enum { INDEX, UUID, NAME, BUS_ID, DRIVER, PERSISTENCE, MIG, MIG_PENDING, FABRIC, FABRIC_STATUS, SERIAL,
-       COMPUTE_CAP, FIELDS };
+       COMPUTE_CAP, COMPUTE_MODE, MEMORY_TOTAL, FIELDS };
 static const char *const names[FIELDS] = {
 	"index", "uuid", "name", "pci.bus_id", "driver_version", "persistence_mode", "mig.mode.current",
-	"mig.mode.pending", "fabric.state", "fabric.status", "serial", "compute_cap",
+	"mig.mode.pending", "fabric.state", "fabric.status", "serial", "compute_cap", "compute_mode", "memory.total",
 };
 typedef char value[96];
 static const char *asked[MAX_QUERY];
+static int has_units = 1;
 
 static void usage(void)
 {
@@ -54,7 +55,9 @@ static int parse_format(char *list)
 			csv = 1;
 		else if (!strcmp(word, "noheader"))
 			header = 0;
-		else if (strcmp(word, "nounits"))
+		else if (!strcmp(word, "nounits"))
+			has_units = 0;
+		else
 			usage();
 	if (!csv)
 		usage();
@@ -82,6 +85,26 @@ static void initialise(void)
 	exit(status);
 }
 
+static const char *exclusive_file(nvmlDevice_t gpu)
+{
+	static char path[PATH_MAX];
+	unsigned minor;
+
+	nvmlDeviceGetMinorNumber(gpu, &minor);
+	snprintf(path, sizeof(path), EXCLUSIVE, minor);
+	return path;
+}
+
+static int set_compute_mode(nvmlDevice_t gpu, const char *mode, const char *bus_id)
+{
+	if (!strcmp(mode, "DEFAULT"))
+		unlink(exclusive_file(gpu));
+	else if (close(creat(exclusive_file(gpu), 0644)))
+		return 4;
+	printf("Set compute mode to %s for GPU %s.\nAll done.\n", mode, bus_id);
+	return 0;
+}
+
 static void read_gpu(unsigned index, value *values)
 {
 	nvmlDevice_t gpu;
@@ -107,6 +130,9 @@ static void read_gpu(unsigned index, value *values)
 	strcpy(values[FABRIC], fabric == FABRIC_NONE ? "N/A" : fabric == FABRIC_UP ? "Completed" : "In Progress");
 	strcpy(values[FABRIC_STATUS], fabric == FABRIC_UP ? "Success" : "N/A");
 	strcpy(values[COMPUTE_CAP], IS_AMPERE(state) ? "8.0" : HAS_MIG(state) ? "9.0" : "[N/A]");
+	strcpy(values[COMPUTE_MODE], access(exclusive_file(gpu), F_OK) ? "Default" : "Exclusive_Process");
+	sprintf(values[MEMORY_TOTAL], "%d%s", IS_AMPERE(state) ? 81920 : HAS_MIG(state) ? 81559 : 15360,
+		has_units ? " MiB" : "");
 }
 
 static void list_gpu(nvmlDevice_t gpu, value *values)
@@ -237,6 +263,7 @@ static void reset_gpu(nvmlDevice_t gpu, const char *bus_id)
 	unlink(fault);
 	read_limits(gpu, fault);
 	unlink(fault);
+	unlink(exclusive_file(gpu));
 	printf("GPU %s was successfully reset.\n", bus_id);
 }
 
@@ -281,7 +308,7 @@ int main(int argc, char **argv)
 	int query[MAX_QUERY], length = 0, header = -1, list = 0, report = 0, xml = 0, mode = -1, matched = 0, code = 0;
 	int is_mig = argc > 1 && !strcmp(argv[1], "mig"), reset = 0, persist = 0;
 	struct mig_request request = { NULL };
-	const char *only = NULL, *limit = NULL, *amount = NULL;
+	const char *only = NULL, *limit = NULL, *amount = NULL, *compute_mode = NULL;
 	unsigned count;
 
 	for (int i = 1 + is_mig; i < argc; i++)
@@ -303,6 +330,8 @@ int main(int argc, char **argv)
 			limit = argv[i], amount = argv[++i];
 		else if (is_one_of(argv[i], UNLIMIT_OPTIONS))
 			limit = argv[i];
+		else if (!strcmp(argv[i], "-c") && argv[i + 1] && is_one_of(argv[i + 1], " DEFAULT EXCLUSIVE_PROCESS "))
+			compute_mode = argv[++i];
 		else if (is_one_of(argv[i], " -L --list-gpus "))
 			list = 1;
 		else if (is_one_of(argv[i], " -r --gpu-reset "))
@@ -350,6 +379,8 @@ int main(int argc, char **argv)
 			code = set_limit(gpu, values[BUS_ID], limit, amount);
 		else if (persist)
 			code = nvmlDeviceSetPersistenceMode(gpu, 1) ? 255 : 0;
+		else if (compute_mode)
+			code = set_compute_mode(gpu, compute_mode, values[BUS_ID]);
 		else if (list)
 			list_gpu(gpu, values);
 		else if (report)

@@ -100,8 +100,8 @@ def bootstrap(kernel, monkeypatch):
 def test_every_module_and_each_daemon_of_the_table_comes_back(kernel, bootstrap, on_disk, options, peermem):
     bootstrap(on_disk, options=options, peermem=peermem)
     assert kernel.up == WORKING
-    refresh = ["nvidia-cdi-refresh.path", "nvidia-cdi-refresh.service"]
-    assert kernel.stopped == [NEW_DAEMON, *refresh, "nvidia-fabricmanager.service", "nvidia-persistenced.service"]
+    assert kernel.stopped == [NEW_DAEMON, *table.DAEMONS]
+    assert kernel.stopped[-2:] == ["nvidia-fabricmanager.service", "nvidia-persistenced.service"]
 
 
 def test_a_daemon_that_was_not_running_is_not_started(kernel, bootstrap):

@@ -36,7 +36,8 @@ static struct gpu {
 	atomic_t opens, busy[SLICES];
 	struct mig_state mig;
 } gpus[MAX_GPUS];
-static int gpu_count, switch_count, caps_major;
+static int gpu_count, switch_count, caps_major, imex_major;
+static const struct file_operations imex_operations = { .owner = THIS_MODULE };
 static struct file *fabric_manager;
 static unsigned long fabric_trained;
 static struct proc_dir_entry *proc_root, *proc_gpus, *proc_nvswitch, *proc_switches;
@@ -269,14 +270,19 @@ static int __init nvidia_init(void)
 	error = caps_major = __register_chrdev(0, 0, CAP_MINORS, "nvidia-caps", &cap_operations);
 	if (error < 0)
 		goto unregister_control;
+	error = imex_major = __register_chrdev(0, 0, 1, "nvidia-caps-imex-channels", &imex_operations);
+	if (error < 0)
+		goto unregister_caps;
 	error = pci_register_driver(&switch_driver);
 	if (error)
-		goto unregister_caps;
+		goto unregister_imex;
 	proc_create_single("params", 0444, proc_root, show_params);
 	proc_create_single("version", 0444, proc_root, show_version);
 	pr_info("NVRM: loading NVIDIA UNIX " BANNER "\n");
 	return 0;
 
+unregister_imex:
+	__unregister_chrdev(imex_major, 0, 1, "nvidia-caps-imex-channels");
 unregister_caps:
 	__unregister_chrdev(caps_major, 0, CAP_MINORS, "nvidia-caps");
 unregister_control:
@@ -295,6 +301,7 @@ static void __exit nvidia_exit(void)
 {
 	pci_unregister_driver(&switch_driver);
 	proc_remove(proc_nvswitch);
+	__unregister_chrdev(imex_major, 0, 1, "nvidia-caps-imex-channels");
 	__unregister_chrdev(caps_major, 0, CAP_MINORS, "nvidia-caps");
 	__unregister_chrdev(NVIDIA_MAJOR, CONTROL_MINOR, 1, "nvidiactl");
 	__unregister_chrdev(NVIDIA_MAJOR, 0, MAX_GPUS, "nvidia");

@@ -139,6 +139,11 @@ def test_mps_gives_the_plugin_its_sharing_and_the_daemons_directories():
         assert {"name": "MPS_ROOT", "value": "/run/nvidia/mps"} in container["env"]
 
 
+def test_imex_asks_for_channel_0_unless_a_flag_says_otherwise():
+    assert plugin(imex=True).settings.env == {"IMEX_CHANNEL_IDS": "0", "IMEX_REQUIRED": "true"}
+    assert plugin(imex=True, flags={"imex-required": "no"}).settings.env["IMEX_REQUIRED"] == "false"
+
+
 def pool(settings, name="default", server="one", nodes=0, member=False):
     return {"name": name, "server": server, "settings": settings, "nodes": nodes, "member": member}
 
