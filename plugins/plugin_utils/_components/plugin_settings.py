@@ -68,6 +68,7 @@ class Settings:
     config: str = ""
     warnings: tuple[str, ...] = ()
     has_mps: bool = False
+    has_imex: bool = False
 
 
 def parse(params: Mapping[str, Any]) -> Settings:
@@ -95,7 +96,7 @@ def parse(params: Mapping[str, Any]) -> Settings:
             "it. Leave the flag out."
         )
     config = json.dumps({"version": "v1", "sharing": sharing}, indent=2) + "\n" if sharing else ""
-    return Settings(dict(sorted(env.items())), tuple(args), config, tuple(warnings), "mps" in sharing)
+    return Settings(dict(sorted(env.items())), tuple(args), config, tuple(warnings), "mps" in sharing, params["imex"])
 
 
 def environment(flags: Mapping[str, Any], env: Mapping[str, Any]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from ...module_utils._stack.upgrade.replies import Survey
 from .._budget.ledger_lease import name_for
 from .._components import plugin_settings
 from .._components.device_plugin import dra_pause, dra_pods
+from .._components.device_plugin.manifests import shares_through_mps
 from .._drain import drain
 from .._drain.blockers import Kind
 from .._kube import permissions, probe
@@ -132,7 +133,7 @@ def mig_strategy_fault(pods: Sequence[Object], layout: Sequence[Object]) -> str:
     for pod in (pod for pod in pods if PLUGIN_LABEL in pod["metadata"].get("labels", {})):
         settings = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0].get("env", [])}
         strategy = settings.get("MIG_STRATEGY") or "none"
-        if profiles and any(volume["name"] == "mps-shm" for volume in pod["spec"].get("volumes", [])):
+        if profiles and shares_through_mps(pod):
             return plugin_settings.mps_fault(profiles)
         if not plugin_settings.can_offer(strategy, profiles):
             return (

@@ -46,6 +46,7 @@ def daemon_set_plan(api: Api, plugin: Plugin) -> tuple[list[Step], Object]:
         "server": api.server,
         "settings": manifests.digest(to_yaml(manifest)),
         "changes": bool(steps),
+        "changes_hosts": bool(steps and found and plugin_slicing.changes_hosts(found["spec"]["template"], plugin)),
         "nodes": (found or {}).get("status", {}).get("desiredNumberScheduled", 0),
     }
 

@@ -25,6 +25,7 @@ class DevicePlugin(Half):
     def review(self, site: Site, wanted: Wanted) -> list[str]:
         if site.foresee(self.name).get("mode", wanted["mode"]) == "dra":
             _require_dra_driver(site)
+            _refuse_mps_beside_dra(wanted)
             return compatibility.review_given(_versions(site, wanted) | {"device_plugin": None})
         _require_mig_strategy(site, wanted)
         _require_uuids(site, wanted)
@@ -84,6 +85,14 @@ def _require_dra_driver(site: Site) -> None:
     version = (site.foresee("driver") or site.node["driver"] or {}).get("version") or ""
     if not site.node["dra"]["answers"] and (obstacle := dra_plugin.driver_obstacle(version)):
         raise GpuNodeError(obstacle)
+
+
+def _refuse_mps_beside_dra(wanted: Wanted) -> None:
+    if mps.replicas(wanted["mps"]) > 1:
+        raise GpuNodeError(
+            "k8s_gpu_stack_device_plugin_mps is set for a node with DRA, whose pods would find their GPUs in exclusive "
+            "mode and no MPS. Unset it for this node, and ask for MPS in the ResourceClaims."
+        )
 
 
 def _require_mig_strategy(site: Site, wanted: Wanted) -> None:

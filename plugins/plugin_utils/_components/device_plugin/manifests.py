@@ -224,6 +224,10 @@ def _plugin_pod(plugin: Plugin, config_source: Object, *, has_handler: bool) -> 
     }
 
 
+def shares_through_mps(pod: Object) -> bool:
+    return any(volume["name"] == "mps-shm" for volume in pod["spec"].get("volumes", []))
+
+
 def _literal(text: str) -> str:
     return text.replace("$", "$$")  # the kubelet would expand $(NAME)
 

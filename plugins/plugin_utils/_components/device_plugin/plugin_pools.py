@@ -31,4 +31,9 @@ def review(host: str, pools: Mapping[str, Object]) -> list[str]:
     outside = mine["nodes"] - members
     if outside <= 0:
         return []
+    if mine["changes_hosts"]:
+        raise GpuNodeError(
+            f"The change of MPS or IMEX in pool {mine['name']} would reach {outside} Nodes outside of this run, whose "
+            f"hosts would not have what the plugin then needs. Run on the whole pool. Or: {_OWN_POOL}."
+        )
     return [f"The new device plugin settings of pool {mine['name']} also reach {outside} Nodes outside of this run."]

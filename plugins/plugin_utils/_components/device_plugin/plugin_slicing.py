@@ -9,7 +9,7 @@ from ..._kube import pods
 from ..._kube.api import Api, Object
 from ..._kube.names import PLUGIN_LABEL
 from ..._kube.nodes import Member
-from .manifests import CONFIG_ANNOTATION, Plugin, digest
+from .manifests import CONFIG_ANNOTATION, Plugin, digest, shares_through_mps
 
 # The one setting that has no part in the ids.
 _LIMITED, _UNLIMITED = '"failRequestsGreaterThanOne": true', '"failRequestsGreaterThanOne": false'
@@ -32,6 +32,13 @@ def require_idle_node(member: Member, plugin: Plugin) -> None:
     ours = [pod for pod in running if PLUGIN_LABEL in pod["metadata"].get("labels", {})]
     if not all(_has_same_ids(pod, plugin) for pod in ours):
         _refuse_users(running, "Drain the Node first.")
+
+
+def changes_hosts(pod: Object, plugin: Plugin) -> bool:
+    """Whether the new plugin works only on a node that bootstrap has changed with it."""
+    env = {each["name"] for each in pod["spec"]["containers"][0].get("env", [])}
+    is_other_mps = (plugin.settings.has_mps or shares_through_mps(pod)) and not _has_same_ids(pod, plugin)
+    return is_other_mps or (plugin.settings.has_imex and "IMEX_REQUIRED" not in env)
 
 
 def _has_same_ids(pod: Object, plugin: Plugin) -> bool:

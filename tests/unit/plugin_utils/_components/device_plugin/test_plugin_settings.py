@@ -1,11 +1,17 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 import yaml
 
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
-from ansible_collections.gpunode.stack.plugins.plugin_utils._components.device_plugin import manifests, plugin_pools
+from ansible_collections.gpunode.stack.plugins.plugin_utils._components.device_plugin import (
+    manifests,
+    plugin_pools,
+    plugin_slicing,
+)
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import names
+from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance import approach
 from tests.support.plugin_options import plugin
 
 # Any difference from this restarts the plugin on every node of whoever upgrades the collection.
@@ -145,7 +151,33 @@ def test_imex_asks_for_channel_0_unless_a_flag_says_otherwise():
 
 
 def pool(settings, name="default", server="one", nodes=0, member=False):
-    return {"name": name, "server": server, "settings": settings, "nodes": nodes, "member": member}
+    given = {"name": name, "server": server, "settings": settings, "nodes": nodes, "member": member}
+    return {"changes_hosts": False, **given}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_refused"),
+    [
+        ({}, {"mps": {"gpu": 2}}, True),
+        ({"mps": {"gpu": 2}}, {"mps": {"gpu": 3}}, True),
+        ({"mps": {"gpu": 2}}, {}, True),
+        ({}, {"imex": True}, True),
+        ({"mps": {"gpu": 2}, "imex": True}, {"mps": {"gpu": 2}, "mps_limit_one": False, "imex": True}, False),
+        ({}, {"time_slicing": {"gpu": 2}, "flags": {"imex-required": True}}, False),
+    ],
+)
+def test_mps_and_imex_do_not_reach_nodes_that_the_run_leaves_unprepared(before, after, is_refused):
+    running = manifests.daemon_set(plugin(**before))["spec"]["template"]
+    mine = pool("x", nodes=2, member=True) | {"changes_hosts": plugin_slicing.changes_hosts(running, plugin(**after))}
+    assert plugin_pools.review("a", {"a": mine, "b": mine}) == []
+    with pytest.raises(GpuNodeError, match="Run on the whole pool") if is_refused else nullcontext():
+        plugin_pools.review("a", {"a": mine})
+
+
+def test_an_upgrade_refuses_mig_under_mps():
+    pod = manifests.static_pod(plugin(mps={"gpu": 2}, mig_strategy="single"))
+    assert "shares no MIG device" in approach.mig_strategy_fault([pod], [{"profiles": {"3g.40gb": 2}}])
+    assert approach.mig_strategy_fault([pod], []) == ""
 
 
 def test_only_hosts_of_the_same_pool_and_cluster_have_to_agree():
