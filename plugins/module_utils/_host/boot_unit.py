@@ -64,11 +64,8 @@ class BootUnit:
         rules = Path(f"/etc/udev/rules.d/{self.rule_number}-{self.stem}.rules")
         return {UNITS / self.name: HEADER + unit, rules: HEADER + rule}
 
-    def is_enabled(self) -> bool:
-        return self._link.is_symlink()
-
     def observe(self) -> Installed:
-        return Installed({path: read_verbatim(path) for path in self.files()}, self.is_enabled())
+        return Installed({path: read_verbatim(path) for path in self.files()}, self.is_enabled)
 
     def install_steps(self, seen: Installed) -> list[Step]:
         steps = [step for path, text in self.files().items() for step in write_file(path, seen.files[path], text)]

@@ -112,6 +112,16 @@ def test_shares_that_someone_has_changed_are_found_and_put_right(service):
     assert check().status == "ok"
 
 
+def test_a_gpu_that_is_withheld_from_kubernetes_is_given_back(service, gpus, monkeypatch):
+    gpus.install(H100, A100)
+    converge(ROW, replicas={"gpu": 4})
+    monkeypatch.setattr(smi, "_ignored_addresses", lambda: ["0000:3b:00.0"])
+    converge(ROW, replicas={"gpu": 4})
+    assert gpus.smi(MODES).split() == ["Default", "Exclusive_Process"]
+    assert gpus.uuid(1) in {each.environment().get("CUDA_VISIBLE_DEVICES") for each in daemons(mps.ROOT)}
+    assert ask("get_default_device_pinned_mem_limit 0") == "20G"
+
+
 def test_another_daemon_is_refused_and_outlasts_a_removal(service):
     daemon.start(daemon.Sharing(2, rename=False))
     with pytest.raises(GpuNodeError, match="Another MPS daemon"):

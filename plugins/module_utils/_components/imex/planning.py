@@ -74,16 +74,19 @@ def _for_service(
 
 def _for_compute_domains(unit: BootUnit, record: Record, walk: Walk, *, live: bool) -> list[Step]:
     loaded = state.loaded() if live else None
-    driver = walk.foresee("driver").get("version") or (loaded and loaded.version)
-    if driver and versions.numbers(driver) < versions.numbers(_FIRST_FOR_COMPUTE_DOMAINS):
-        raise GpuNodeError(
-            f"ComputeDomains need driver {_FIRST_FOR_COMPUTE_DOMAINS} or later, and this node has {driver}. "
-            "Upgrade the driver first, or set nvidia_driver_imex to service."
-        )
+    require_compute_domains(walk.foresee("driver").get("version") or (loaded.version if loaded else ""))
     stopping = _stopping(live=live)
     _require_idle(stopping, walk)
     masking = _state_steps(enabled=False, masked=True, live=live)
     return [*_recording(record), *stopping, *_without_channel(unit, live=live), *masking]
+
+
+def require_compute_domains(driver: str) -> None:
+    if driver and versions.numbers(driver) < versions.numbers(_FIRST_FOR_COMPUTE_DOMAINS):
+        raise GpuNodeError(
+            f"ComputeDomains need driver {_FIRST_FOR_COMPUTE_DOMAINS} or later, and would not work on {driver}. "
+            "Choose a later driver, or set nvidia_driver_imex to service."
+        )
 
 
 def removal_steps(unit: BootUnit, *, live: bool, driver_stays: bool = True) -> tuple[list[Step], list[Step]]:
@@ -104,7 +107,7 @@ def removal_steps(unit: BootUnit, *, live: bool, driver_stays: bool = True) -> t
 
 
 def _without_channel(unit: BootUnit, *, live: bool) -> list[Step]:
-    is_ours = live and unit.is_enabled() and CHANNEL.exists()
+    is_ours = live and unit.is_enabled and CHANNEL.exists()
     steps = [Step(f"remove {CHANNEL}", starting.remove_channel)] if is_ours else []
     return steps + unit.removal_steps(unit.observe()) + PROGRAM.removal_steps(PROGRAM.observe())
 

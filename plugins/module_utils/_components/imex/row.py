@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..._base.findings import Check, Finding, ok
@@ -58,10 +59,16 @@ class Imex(Component):
         from . import config
 
         record = config.stored()
-        return record and {"mode": record.mode, "peers": [], "start": True}
+        return {"mode": record.mode, "peers": [], "start": True} if record else None
+
+    def require_driver(self, driver: Mapping[str, str], kernel: str, *, peermem: bool) -> None:
+        if (self.kept() or {}).get("mode") == "compute_domains":
+            from . import planning
+
+            planning.require_compute_domains(driver.get("version", ""))
 
     def up(self, machine: Machine) -> list[Remedy]:
-        if not UNIT.is_enabled():
+        if not UNIT.is_enabled:
             return []
         from . import planning, starting
 

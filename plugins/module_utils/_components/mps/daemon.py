@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..._base import records, versions
 from ..._base.errors import GpuNodeError
+from ..._base.files import read_text
 from ..._gpu import mps, smi, state
 from ..._host import commands
 
@@ -34,7 +35,6 @@ class Sharing:
         return {
             "CUDA_MPS_PIPE_DIRECTORY": str(self.directory / "pipe"),
             "CUDA_MPS_LOG_DIRECTORY": str(self.directory / "log"),
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # the limits go by nvidia-smi's indexes
         }
 
     @property
@@ -44,7 +44,6 @@ class Sharing:
 
 @dataclass(frozen=True)
 class Card:
-    index: int
     uuid: str
     mib: int
 
@@ -66,9 +65,9 @@ def required() -> Sharing:
 def cards(sharing: Sharing, *, mig_goes: bool = False) -> list[Card]:
     """Refuses those that cannot be shared so."""
     gpus, found = {gpu.uuid: gpu for gpu in smi.gpus()}, []
-    table = smi.ask("--query-gpu=index,uuid,memory.total,compute_cap", "--format=csv,noheader,nounits")
+    table = smi.ask("--query-gpu=uuid,memory.total,compute_cap", "--format=csv,noheader,nounits")
     rows = [line.split(", ") for line in table.splitlines()]
-    for index, uuid, mib, capability in (row for row in rows if len(row) == 4 and row[1] in gpus):
+    for uuid, mib, capability in (row for row in rows if len(row) == 3 and row[0] in gpus):
         if gpus[uuid].mig and not mig_goes:
             raise GpuNodeError(
                 f"GPU {gpus[uuid].address} has MIG on, and the device plugin shares no MIG device through MPS. "
@@ -79,7 +78,7 @@ def cards(sharing: Sharing, *, mig_goes: bool = False) -> list[Card]:
                 f"GPU {gpus[uuid].address} ({gpus[uuid].name}) is older than Volta, so MPS cannot serve "
                 f"{sharing.replicas} pods on it. Give {_MOST_CLIENTS_BEFORE_VOLTA} replicas at most."
             )
-        found.append(Card(int(index), uuid, int(mib) if mib.isdecimal() else 0))
+        found.append(Card(uuid, int(mib) if mib.isdecimal() else 0))
     return found
 
 
@@ -97,9 +96,13 @@ def served_percentage(sharing: Sharing) -> int | None:
 def start(sharing: Sharing) -> None:
     shared = cards(sharing)
     _make_directories(sharing)
-    _set_compute_mode([card.uuid for card in shared], "EXCLUSIVE_PROCESS")
-    commands.output([*_WITH_SHM, str(mps.SHM), CONTROL, "-d"], env=sharing.environment)
-    limits = {card.index: card.mib // sharing.replicas for card in shared if card.mib}
+    uuids = [card.uuid for card in shared]
+    _taken_list().write_text(" ".join(uuids))
+    _set_compute_mode(uuids, "EXCLUSIVE_PROCESS")
+    # Its servers keep off the GPUs that are withheld from Kubernetes, and number the others in this order.
+    environment = {**sharing.environment, "CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+    commands.output([*_WITH_SHM, str(mps.SHM), CONTROL, "-d"], env=environment)
+    limits = {index: card.mib // sharing.replicas for index, card in enumerate(shared) if card.mib}
     told = tell(
         sharing,
         *(f"set_default_device_pinned_mem_limit {index} {mib}M" for index, mib in limits.items()),
@@ -124,9 +127,19 @@ def _set_compute_mode(uuids: Sequence[str], mode: str) -> None:
         smi.printed(result)
 
 
+def _taken_list() -> Path:
+    return mps.ROOT / "gpunode-gpus"
+
+
+def taken() -> list[str]:
+    """The GPUs that it was started with."""
+    return read_text(_taken_list()).split()
+
+
 def release() -> None:
     if state.is_live():  # or nvidia-smi would load the driver
-        _set_compute_mode([gpu.uuid for gpu in smi.gpus()], "DEFAULT")
+        _set_compute_mode(taken(), "DEFAULT")
+    _taken_list().unlink(missing_ok=True)
 
 
 def main(arguments: Sequence[str]) -> int:

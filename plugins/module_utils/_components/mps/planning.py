@@ -12,7 +12,7 @@ from ..._base import records
 from ..._base.errors import GpuNodeError
 from ..._base.files import read_verbatim
 from ..._base.plan import Plan, Step, write_file
-from ..._gpu import jobs, mps, state
+from ..._gpu import jobs, mps, smi, state
 from ..._host import boot_unit, commands, systemd
 from ..._host.boot_program import BootProgram
 from ..._host.boot_unit import BootUnit
@@ -42,6 +42,8 @@ def plan(unit: BootUnit, wanted: Sharing, walk: Walk, *, start: bool) -> Plan:
     is_new, is_up = daemon.stored() != wanted, live and systemd.is_up(unit.name)
     serves = is_up and not is_new and daemon.served_percentage(wanted) == wanted.thread_percentage
     can_start = live and has_driver and state.is_live()
+    if serves and can_start:
+        serves = daemon.taken() == [gpu.uuid for gpu in smi.gpus()]
     if can_start and not serves:
         _require_possible(unit, wanted, walk, is_up=is_up)
     if live and not serves and (is_new or systemd.is_active(unit.name)):

@@ -33,7 +33,7 @@ LimitNOFILE=65536
 
 
 def daemon_serves(machine: Machine) -> Finding:
-    if not UNIT.is_enabled():
+    if not UNIT.is_enabled:
         return ok("MPS is not set up")
     from . import daemon
 
@@ -78,15 +78,15 @@ class Mps(Component):
         return planning.plan(UNIT, daemon.Sharing(replicas, wanted["rename"]), walk, start=wanted["start"])
 
     def kept(self) -> Wanted | None:
-        if not UNIT.is_enabled():
+        if not UNIT.is_enabled:
             return None
         from . import daemon
 
         sharing = daemon.stored()
-        return sharing and {"replicas": {"gpu": sharing.replicas}, "rename": sharing.rename, "start": True}
+        return {"replicas": {"gpu": sharing.replicas}, "rename": sharing.rename, "start": True} if sharing else None
 
     def up(self, machine: Machine) -> list[Remedy]:
-        return starting(UNIT.name) if UNIT.is_enabled() else []
+        return starting(UNIT.name) if UNIT.is_enabled else []
 
     def remove(self, departure: Departure) -> Removal:
         from . import planning

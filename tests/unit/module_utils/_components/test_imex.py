@@ -102,6 +102,8 @@ def test_for_compute_domains_the_unit_is_masked(service, tmp_path, monkeypatch):
     assert os.readlink(boot_unit.UNITS / starting.SERVICE) == os.devnull
     assert (service.state, list(boot_unit.WANTED.iterdir()), check().status, ROW.up(None)) == ("inactive", [], "ok", [])
     assert converge(ROW, **ROW.kept()) == []
+    with pytest.raises(GpuNodeError, match=r"would not work on 550\.54\.15"):
+        ROW.require_driver({"version": "550.54.15"}, "6.1", peermem=False)
     converge(ROW)
     assert tree(tmp_path) == before
     monkeypatch.setattr(state, "loaded", lambda: state.Module("570.133.20", "open"))
