@@ -78,6 +78,21 @@ options:
     description: Where the watch writes Prometheus metrics. Empty for none.
     type: str
     default: /var/lib/gpunode/metrics/gpunode.prom
+  gpu_metrics:
+    description: Sample the GPUs under dcgm-exporter's names, into a file beside O(metrics_file). It takes O(watch).
+    type: bool
+    default: true
+    version_added: 0.4.0
+  metrics_listen:
+    description: The address and port on which the sampler serves all metrics, with no login. Empty for none.
+    type: str
+    default: 127.0.0.1:19400
+    version_added: 0.4.0
+  dcgm:
+    description: Have the sampler ask the node's DCGM for the profiling fields.
+    type: bool
+    default: false
+    version_added: 0.4.0
   start:
     description: V(false) only writes files, as an image build needs. So does a system whose systemd is not running.
     type: bool

@@ -15,9 +15,10 @@ from ansible_collections.gpunode.stack.plugins.module_utils._host import system
 from tests.benchmarks import _cluster
 from tests.lab.host import as_root, run
 from tests.support.gpus import H100, VERSION, Gpus
+from tests.support.samples_of_gpus import pod
 from tests.unit.module_utils._formats.test_grpc import field
 
-GPUS, PROCESSES = 8, 1000
+GPUS, PROCESSES, PODS = 8, 1000, 50
 _HANDLERS = {name: {"options": {"BinaryName": "sh", "SystemdCgroup": True}} for name in ("runc", "nvidia")}
 _ENTER = """set -e
 for path in run etc var/lib proc/driver sys/bus/pci/devices; do mount --bind "$0/$path" "/$path"; done
@@ -59,10 +60,10 @@ def _lay_out(root, kubeconfig):
 
 
 @contextlib.contextmanager
-def _answering(socket, service, method, reply):
+def _answering(socket, service, **replies):
     socket.parent.mkdir(parents=True)
-    handler = grpc.unary_unary_rpc_method_handler(lambda *_: reply)
-    server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(service, {method: handler})])
+    handlers = {name: grpc.unary_unary_rpc_method_handler(lambda *_, it=reply: it) for name, reply in replies.items()}
+    server = grpc.server(ThreadPoolExecutor(2), [grpc.method_handlers_generic_handler(service, handlers)])
     server.add_insecure_port(f"unix:{socket}")
     server.start()
     try:
@@ -80,13 +81,14 @@ def measure(rest):
             root, cluster.credentials("system:node:gpu1", "system:nodes", f"https://127.0.0.1:{cluster.port}")
         )
         offer = b"".join(field(1, field(1, b"nvidia.com/gpu") + field(2, gpus.uuid(n).encode())) for n in range(GPUS))
+        pods = b"".join(pod(f"job-{n}", *[gpus.uuid(n)] * (n < GPUS)) for n in range(PODS))
         config = json.dumps({"containerd": {"runtimes": _HANDLERS}}).encode()
         status = field(2, field(1, b"config") + field(2, config))
         kubelet, runtime = root / "var/lib/kubelet/pod-resources/kubelet.sock", root / "run/containerd/containerd.sock"
         with (
-            _answering(kubelet, "v1.PodResourcesLister", "GetAllocatableResources", offer),
-            _answering(runtime, "runtime.v1.RuntimeService", "Status", status),
+            _answering(kubelet, "v1.PodResourcesLister", GetAllocatableResources=offer, List=pods),
+            _answering(runtime, "runtime.v1.RuntimeService", Status=status),
         ):
             apart = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", _ENTER, root)
             inside = (sys.executable, "-I", Path(__file__).with_name("_native_node.py"), root / "gpunode")
-            return json.loads(run(*as_root(), *apart, *inside, str(PROCESSES), str(rest), timeout=rest + 300))
+            return json.loads(run(*as_root(), *apart, *inside, str(PROCESSES), str(rest), timeout=rest + 500))

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 PROGRAM, PROCESSES, REST = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-ROUNDS = 5
+ROUNDS, SAMPLING = 5, 100  # the latter holds four samples
 # The one thing that no mount can give it is a /proc/modules.
 WITH_MODULES = """import runpy, sys
 sys.path.insert(0, sys.argv.pop(1))
@@ -29,21 +29,31 @@ def cpu_seconds(name):
     return sum(os.times()[2:4]) - before
 
 
-def following():
-    with subprocess.Popen(command("contain"), stdout=sys.stderr) as service:
+def cpu_time(pid):
+    """With that of the children that have ended."""
+    children = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    clock = ~pid << 3 | 2  # as clock_getcpuclockid() makes it
+    return time.clock_gettime(clock) + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
+
+
+def at_rest(name, seconds):
+    with subprocess.Popen(command(name), stdout=sys.stderr) as service:
         directory = Path(f"/proc/{service.pid}")
         time.sleep(5)
-        clock = ~service.pid << 3 | 2  # of its CPU time, as clock_getcpuclockid() makes it
-        before = time.clock_gettime(clock)
-        time.sleep(REST)
-        share = (time.clock_gettime(clock) - before) / REST
+        before = cpu_time(service.pid)
+        time.sleep(seconds)
+        share = (cpu_time(service.pid) - before) / seconds
         resident = int(re.search(r"VmRSS:\s*(\d+)", (directory / "status").read_text())[1]) / 1024
         service.terminate()
-    return {"following": share, "memory": resident}
+    return share, resident
 
 
 for _ in range(PROCESSES):  # they end with the namespace
     os.posix_spawnp("sleep", ["sleep", "inf"], {})
 rounds = [cpu_seconds("watch") + cpu_seconds("publish") for _ in range(ROUNDS)]
 findings = json.loads(Path("/run/gpunode/watch.json").read_text())["findings"]
-print(json.dumps({"rounds": rounds, "findings": findings, **following()}))
+following, memory = at_rest("contain", REST)
+Path("/etc/gpunode").mkdir(exist_ok=True)
+Path("/etc/gpunode/agent.json").write_text('{"format": 1, "metrics_listen": ""}')  # the network is the host's
+costs = {"following": following, "memory": memory, "sampling": at_rest("export", SAMPLING)}
+print(json.dumps({"rounds": rounds, "findings": findings, **costs}))

@@ -70,6 +70,7 @@ def natively() -> None:
     assert left_out.keys() <= {"driver.next_boot"}, f"these checks did not do their whole work: {left_out}"
     where = f"on this CPU, with {_native.GPUS} GPUs and {_native.PROCESSES} processes"
     show_rest(where, cost["following"], cost["memory"], statistics.median(cost["rounds"]))
+    print("  the metrics' sampler adds {:.2%} of a core and {:.1f} MiB".format(*cost["sampling"]))
 
 
 def in_the_vm() -> None:

@@ -83,6 +83,22 @@ def cuda_toolkit() -> Path:
     return artefact("cuda", packages, build)
 
 
+def prometheus() -> Path:
+    """The directory with Debian's prometheus and promtool. Installing them would start a server on this machine."""
+
+    def build(out: Path) -> None:
+        (out / "lists/partial").mkdir(parents=True)
+        apt = ("apt-get", "-qq", f"-oDir::State::Lists={out / 'lists'}", f"-oDir::Cache={out / 'lists'}")
+        run(*apt, "update", timeout=600)
+        for program in ("prometheus", "promtool"):  # on Debian 12, the first package has both
+            if not (out / "usr/bin" / program).exists():
+                run(*apt, "download", program, cwd=out, timeout=600)
+                run("dpkg-deb", "--extract", next(out.glob(f"{program}_*.deb")), out, timeout=600)
+        shutil.rmtree(out / "lists")
+
+    return artefact("prometheus", ["debian"], build) / "usr/bin"
+
+
 async def _install(directory: Path, packages: tuple[str, ...]) -> None:
     import rattler  # Slow to import, and only a cold cache needs it.
 

@@ -12,6 +12,7 @@ TOOLKIT_VERSIONS = ("1.19.1", "1.20.0")
 
 DRIVER = SOURCES / "standins/driver"
 TOOLKIT = SOURCES / "standins/toolkit"
+DCGM = SOURCES / "standins/dcgm"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 # By package. Those with none have other libraries in reality, which no test looks for.
 MEDIA = {
@@ -110,6 +111,16 @@ def build_gpudirect(out: Path) -> None:
         _package(out, f"{name}-dkms", version, sources | scripts, {"Depends": "dkms"})
 
 
+def build_dcgm(out: Path) -> None:
+    """As with NVIDIA's, no script enables, starts or stops the service."""
+    stem, version = "datacenter-gpu-manager-4", "1:4.6.0"
+    core = {f"usr/bin/{name}": (DCGM / name).read_bytes() for name in ("dcgmi", "nv-hostengine")}
+    core["lib/systemd/system/nvidia-dcgm.service"] = (DCGM / "nvidia-dcgm.service").read_bytes()
+    _package(out, f"{stem}-core", version, core, {"Conflicts": "datacenter-gpu-manager"})
+    for part in ("cuda12", "cuda13", "proprietary"):
+        _package(out, f"{stem}-{part}", version, {}, {"Depends": f"{stem}-core (= {version}-1)"})
+
+
 def build_toolkit(out: Path, version: str) -> None:
     same = f"(= {version}-1)"
     base = {
@@ -186,4 +197,5 @@ def _package(out: Path, name: str, version: str, files: Files, fields: Mapping[s
             if relative.startswith("usr/bin/") or content.startswith(b"#!"):
                 path.chmod(0o755)
         run("chmod", "-R", "u=rwX,go=rX", directory)
-        run("dpkg-deb", "--root-owner-group", "-Zgzip", "--build", directory, out / f"{name}_{version}-1_amd64.deb")
+        file = out / f"{name}_{version.rpartition(':')[2]}-1_amd64.deb"
+        run("dpkg-deb", "--root-owner-group", "-Zgzip", "--build", directory, file)

@@ -61,7 +61,7 @@ def serve_repositories() -> Iterator[Repositories]:
 
 def tree() -> Path:
     """The directory to serve."""
-    recipe = (packages.DRIVER, packages.TOOLKIT, Path(packages.__file__), Path(__file__))
+    recipe = (packages.DRIVER, packages.TOOLKIT, packages.DCGM, Path(packages.__file__), Path(__file__))
     return artefact("repositories", recipe, _build)
 
 
@@ -72,6 +72,7 @@ def _build(out: Path) -> None:
     for version in packages.DRIVER_VERSIONS:
         packages.build_driver(driver, version)
     packages.build_gpudirect(driver)
+    packages.build_dcgm(driver)
     for version in packages.TOOLKIT_VERSIONS:
         packages.build_toolkit(toolkit, version)
     (out / "driver.fingerprint").write_text(publish(driver, key=driver / "3bf863cc.pub"))

@@ -24,7 +24,7 @@ def in_scratch(tmp_path, monkeypatch):
         health: ("PATH",),
         holds: ("SOCKETS", "KUBELET_BLOCKED"),
         kernel_log: ("KEPT",),
-        locks: ("UNFIT",),
+        locks: ("UNFIT", "SAMPLING"),
         guard: ("PATH",),
         facts: ("PATH",),
         wish: ("PATH", "SEEN"),

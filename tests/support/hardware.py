@@ -2,6 +2,8 @@
 
 from tests.lab.packages import DRIVER
 
+# A sample of the metrics has the driver open for a moment.
+UNLOAD = "rmmod nvidia_uvm && { rmmod nvidia || { sleep 5; rmmod nvidia; }; }"
 _NO_JOBS = (
     'udevadm settle && timeout 120 sh -c "while systemctl list-jobs --no-legend | grep -q service; do sleep 1; done"'
 )
@@ -19,7 +21,7 @@ def fit(node, options):
 def reload_driver(node):
     """By hand, with the bus made anew. The device plugin has to be gone."""
     node.sh(
-        "systemctl stop nvidia-fabricmanager; systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia simgpu && "
+        f"systemctl stop nvidia-fabricmanager; systemctl stop nvidia-persistenced && {UNLOAD} && rmmod simgpu && "
         "modprobe simgpu && modprobe nvidia_uvm && systemctl start nvidia-persistenced"
     )
     settle(node)

@@ -12,6 +12,7 @@ from tests.support.node import statuses
 
 # A row that bootstrap leaves alone by default gets its variables here.
 EVERYTHING = {
+    "k8s_gpu_stack_dcgm": True,
     "nvidia_driver_fabric_manager": "always",
     "nvidia_driver_mig_layout": [{"gpus": [0], "profiles": {"3g.40gb": 2}}, {"profiles": {}}],
     "nvidia_driver_mig_repartition": True,

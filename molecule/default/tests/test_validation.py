@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import hardware
 from tests.support.faults import await_pod, create_workload, findings
 from tests.support.node import failures
 
@@ -14,7 +15,7 @@ def test_device_plugin_not_registered_and_then_module_not_loaded(node):
     # The node can tell by itself.
     assert "plugin is not registered" in node.host.run("gpunode check").stdout
 
-    node.sh("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia")
+    node.sh(f"systemctl stop nvidia-persistenced && {hardware.UNLOAD}")
     run = node.validate().failed_with("gpu1 is not fit: the nvidia kernel module is not loaded")
     assert failures(run) == ["driver.loaded"]
     assert "nvidia" not in node.modules(), "validation changed the node"

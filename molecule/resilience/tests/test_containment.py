@@ -71,6 +71,7 @@ def test_running_pods_stay_and_the_cordon_is_back_when_the_service_stops_or_the_
 @pytest.mark.exhaustive
 def test_an_nvidia_smi_that_hangs_delays_nothing_and_a_reboot_ends_the_fault(node):
     node.sh("printf '#!/bin/sh\\necho >>/tmp/asked\\nexec sleep 900\\n' >/root/hang && chmod +x /root/hang")
+    node.sh("systemctl stop gpunode-metrics")  # its calls would count too
     node.sh("mount --bind /root/hang /usr/bin/nvidia-smi")
     log_in_kernel(node, REMAP)
     until(node, "a look", lambda: node.host.file("/tmp/asked").exists, timeout=30)

@@ -128,7 +128,7 @@ def test_faults_of_the_driver(node):
     hardware.reload_driver(node)  # which also clears the Xid
     expect(node, "fabric not ready", "driver.fabric", "no fabric manager")
 
-    node.sh("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia")
+    node.sh(f"systemctl stop nvidia-persistenced && {hardware.UNLOAD}")
     expect(node, "module absent", "driver.loaded", "the nvidia kernel module is not loaded")
     node.sh("echo 1 >/sys/module/module/parameters/sig_enforce && ! modprobe nvidia")
     expect(node, "module rejected", "driver.loaded", "rejects its signature", "nvidia_driver_signing_key")

@@ -100,7 +100,7 @@ def test_modules_mig_instances_and_services_come_back(node):
 
     node.sh(
         "systemctl stop kubelet nvidia-persistenced containerd && kill -9 $(pgrep nvidia-device-p)"
-        " && sleep 2 && rmmod nvidia_uvm nvidia && rm /dev/nvidiactl /dev/nvidia-uvm"
+        f" && sleep 2 && {hardware.UNLOAD} && rm /dev/nvidiactl /dev/nvidia-uvm"
     )
     run = node.validate(gpunode_repair=True).succeeded()
     assert set(statuses(run).values()) == {"ok"}
@@ -116,7 +116,7 @@ def test_a_repair_that_fails_is_followed_by_the_diagnosis(node):
     assert statuses(run)["driver.persistence"] == "WARN"
 
     node.remove_plugin()
-    node.sh("rmmod nvidia_uvm nvidia")
+    node.sh(hardware.UNLOAD)
     node.sh("echo 1 >/sys/module/module/parameters/sig_enforce")
     node.validate(gpunode_repair=True).failed_with("Could not load nvidia", "the kernel rejects its signature")
     assert not node.host.file(LOCK).exists

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import hardware
+
 SPEC = "/var/run/cdi/nvidia.yaml"
 
 
@@ -27,6 +29,6 @@ def test_a_stale_spec_is_replaced_and_rivals_are_named(node):
 def test_the_spec_follows_a_driver_that_someone_else_changes(node):
     node.lab.kubectl("delete", "daemonsets", "--all", "-A", "--cascade=foreground")
     node.sh("apt-get update && apt-mark unhold $(apt-mark showhold) && apt-get dist-upgrade --yes")
-    node.sh("systemctl stop nvidia-persistenced && rmmod nvidia_uvm nvidia && modprobe nvidia_uvm")
+    node.sh(f"systemctl stop nvidia-persistenced && {hardware.UNLOAD} && modprobe nvidia_uvm")
     node.sh(f"timeout 60 sh -c 'until grep -q 595.71.05 {SPEC}; do sleep 1; done'")
     assert not node.host.file(SPEC).contains("580.95.05")

@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(run=_diagnose)
 
-    for name in ("watch", "contain", "recover", "publish", "announce", "hold", "clear"):
+    for name in ("watch", "contain", "export", "recover", "publish", "announce", "hold", "clear"):
         commands.add_parser(name).set_defaults(run=_for_a_unit)
     return parser
 
@@ -101,6 +101,8 @@ def _gate(options: argparse.Namespace) -> int:
 
     wanted = settings.read()
     wanted = replace(wanted, gate_timeout=options.timeout or wanted.gate_timeout)
+    if options.at_boot:
+        wanted.drop_gpu_metrics()  # a power cut has left them
     report = gate.at_boot(wanted) if options.at_boot else gate.by_hand(wanted)
     print(report.table(), end="")
     if report.failures and report.policy:
@@ -154,6 +156,10 @@ def _for_a_unit(options: argparse.Namespace) -> int:
         from . import containment
 
         containment.run(wanted)
+    elif name == "export":
+        from . import exporter
+
+        exporter.run(wanted)
     else:
         from . import gate
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._base.errors import GpuNodeError
-from .._base.files import write_atomically
+from .._base.files import stamps, write_atomically
 from .._base.findings import Finding, ok, worst
 from .._gpu import pci, xid
 from .._host import commands, kernel_log, locks
@@ -46,21 +46,17 @@ _FIRST_RETRY, _LONGEST_RETRY = 1, 300
 def run(wanted: Settings) -> None:
     """Ends when its program or its settings are replaced, and systemd then starts it anew."""
     sources = (Path(sys.argv[0]), settings.PATH)
-    started_with, log = _stamps(sources), kernel_log.Follower()
+    started_with, log = stamps(sources), kernel_log.Follower()
     if log.problem:
         print(f"{log.problem} Faults are found only by polling.", flush=True)
     sentry = Sentry(wanted, log)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        while _stamps(sources) == started_with:
+        while stamps(sources) == started_with:
             sentry.step()
             log.wait(sentry.tick)
     finally:
         sentry.leave()
-
-
-def _stamps(paths: Iterable[Path]) -> list[int]:
-    return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
 
 
 class Sentry:
@@ -100,7 +96,7 @@ class Sentry:
         self._read_log()
         self._read_bus()
         self._read_offer()
-        now, verdicts = time.monotonic(), _stamps((reports.GATE, reports.WATCH, standing.PATH))
+        now, verdicts = time.monotonic(), stamps((reports.GATE, reports.WATCH, standing.PATH))
         if not (self._fatal or self._faults or verdicts != self._verdicts or now >= min(self._look_at, self._tell_at)):
             return
         if guard.other():

@@ -76,7 +76,7 @@ def examine(
     """None if it gave way. The check that is running at the deadline fails. `afterwards` shares that deadline."""
     if give_way():
         return None
-    stuck = _stuck_in_driver()
+    stuck = stuck_in_driver()
     if stuck:
         evidence = f"{stuck.name} (process {stuck.pid}) was killed, and has not ended"
         return Examination([Finding("fail", evidence, "the driver hangs", _REBOOT, "driver.responds", remedy="reboot")])
@@ -160,7 +160,7 @@ def _end(child: int) -> None:
     waiting.poll(lambda: os.waitpid(child, os.WNOHANG)[0], bool, timeout=1, interval=0.01)
 
 
-def _stuck_in_driver() -> processes.Process | None:
+def stuck_in_driver() -> processes.Process | None:
     """Another try would only leave one more such process behind, every few minutes."""
     stuck = list(filter(_ignores_kill, processes.on_host("nvidia-smi", cuda.PROCESS)))
     if stuck:

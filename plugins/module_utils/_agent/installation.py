@@ -25,6 +25,7 @@ from .units import PROGRAM
 OFF = Settings(gate=False, watch=False, clear_rejected_pods=False)
 # As they are stopped.
 _OURS = (
+    units.METRICS,
     units.CONTAINMENT,
     survival.UNIT,
     units.CLEARING,
@@ -44,7 +45,7 @@ class Observed:
     settings: str = ""
     files: Mapping[Path, str] = field(default_factory=dict)
     links: frozenset[Path] = frozenset()
-    metrics: Path | None = None  # the file that the stored settings name, if it exists
+    metrics: tuple[Path, ...] = ()  # the files that the stored settings name, if they exist
     has_troubles: bool = False
     blocked: bool = False  # the device plugin, or the kubelet
     # The rest is empty while this system is not the one that runs.
@@ -80,8 +81,8 @@ def observe(*, live: bool) -> Observed:
         has_troubles=health.PATH.exists(),
         blocked=bool(holds.blocked_sockets()) or holds.KUBELET_BLOCKED.exists(),
     )
-    metrics = seen.stored.metrics if seen.stored else None
-    seen = replace(seen, metrics=metrics if metrics and metrics.exists() else None)
+    metrics = (seen.stored.metrics, seen.stored.gpu_metrics_file) if seen.stored else ()
+    seen = replace(seen, metrics=tuple(path for path in metrics if path and path.exists()))
     if not live:
         return seen
     names = ("LoadState", "ActiveState", "MainPID", "Description")
@@ -117,8 +118,8 @@ def plan(
         for link, needed in links.items()
         if needed and link not in seen.links
     ]
-    if seen.metrics and seen.metrics != after.metrics:
-        steps.append(Step(f"remove {seen.metrics}", partial(seen.metrics.unlink, missing_ok=True)))
+    stale = [path for path in seen.metrics if path not in (after.metrics, after.gpu_metrics_file)]
+    steps += [Step(f"remove {path}", partial(path.unlink, missing_ok=True)) for path in stale]
     if seen.has_troubles and not after.watch:
         steps.append(Step(f"remove {health.PATH}", partial(health.PATH.unlink, missing_ok=True)))
     if not wanted:
@@ -131,9 +132,10 @@ def plan(
         steps.append(Step("reload systemd, unless that would cost a container its GPU", partial(_reload, facts)))
     if after.watch and seen.units and seen.unit(units.TIMER, "ActiveState") != "active":
         steps.append(Step(f"start {units.TIMER}", partial(_systemctl, "start", units.TIMER)))
-    if after.watch and seen.units and not seen.is_up(units.CONTAINMENT):
-        # Its turn comes after the gate, which may be waiting.
-        steps.append(Step(f"start {units.CONTAINMENT}", partial(_systemctl, "start", "--no-block", units.CONTAINMENT)))
+    for name in (units.METRICS, units.CONTAINMENT):
+        if files[boot_unit.UNITS / name] and seen.units and not seen.is_up(name):
+            # Its turn comes after the gate, which may be waiting.
+            steps.append(Step(f"start {name}", partial(_systemctl, "start", "--no-block", name)))
     return Plan(steps, facts)
 
 

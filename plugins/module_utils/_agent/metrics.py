@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from .._base.errors import GpuNodeError
 from .._base.files import write_atomically
 from .._base.findings import Finding
 from .._components.component import Facts, Gauge
@@ -22,7 +24,14 @@ def write(settings: Settings, report: Report) -> None:
         ours = of_verdict(report, reports.load(reports.GATE), in_maintenance=bool(maintenance.holder()))
         addresses = [gpu.address for gpu in pci.scan().gpus]
         gpus = of_gpus(report, health.read().troubles, addresses)
-        write_atomically(settings.metrics, render([*ours, *gpus, *(facts.load() or Facts()).metrics]).encode())
+        gauges = [*ours, *gpus, *_of_upgrade(), *(facts.load() or Facts()).metrics]
+        write_atomically(settings.metrics, render(gauges).encode())
+
+
+def _of_upgrade() -> Iterator[Gauge]:
+    with contextlib.suppress(GpuNodeError):  # its journal is damaged
+        meaning = "Whether an upgrade has begun to switch, and has neither kept nor given up its change."
+        yield Gauge("upgrade_half_done", meaning, [({}, maintenance.is_half_done())])
 
 
 def of_verdict(report: Report, gate: Report | None, *, in_maintenance: bool) -> Iterator[Gauge]:
@@ -54,10 +63,12 @@ def of_gpus(report: Report, earlier: Sequence[Finding], addresses: Sequence[str]
 
 
 def render(gauges: Iterable[Gauge]) -> str:
-    lines = []
-    for name, meaning, samples in gauges:
-        lines += [f"# HELP gpunode_{name} {meaning}", f"# TYPE gpunode_{name} gauge"]
-        lines += [f"gpunode_{name}{_braced(labels)} {value + 0}" for labels, value in samples]
+    return "".join(family(f"gpunode_{name}", meaning, "gauge", samples) for name, meaning, samples in gauges)
+
+
+def family(name: str, meaning: str, kind: str, samples: Iterable[tuple[Mapping[str, str], float]]) -> str:
+    lines = [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
+    lines += [f"{name}{_braced(labels)} {value + 0}" for labels, value in samples]
     return "".join(f"{line}\n" for line in lines)
 
 

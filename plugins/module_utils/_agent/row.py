@@ -52,7 +52,8 @@ class Agent(Component):
             gate=wanted["gate"],
             static_plugin=wanted["static_plugin"],
         )
-        given = {**wanted, "metrics_file": wanted["metrics_file"] or "", "survive_reset": survives}
+        given = {**wanted, "survive_reset": survives}
+        given |= {name: wanted[name] or "" for name in ("metrics_file", "metrics_listen")}
         goal = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         return installation.plan(
             seen, goal, {"survival_limit": limit and f"{limit} {_FATES[goal.clear_rejected_pods]}"}

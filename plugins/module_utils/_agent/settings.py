@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import ipaddress
+import re
 import sys
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -28,6 +31,9 @@ class Settings:
     watch_interval: int = 300
     contain: bool = True
     metrics_file: str = str(STATE_DIRECTORY / "metrics/gpunode.prom")
+    gpu_metrics: bool = True
+    metrics_listen: str = "127.0.0.1:19400"  # not dcgm-exporter's 9400, which a real one may need
+    dcgm: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -46,10 +52,36 @@ class Settings:
                 f"metrics_file is {self.metrics_file!r}, which node_exporter would not find. "
                 "Give an absolute path that ends in .prom, or nothing for no metrics."
             )
+        if self.metrics_listen and not self.metrics_address:
+            raise GpuNodeError(
+                f"metrics_listen is {self.metrics_listen!r}, where nothing can listen. Give an IP address and a port, "
+                "as in 192.0.2.7:19400 or [::1]:19400, or :19400 for every address, or nothing for no port."
+            )
 
     @property
     def metrics(self) -> Path | None:
         return Path(self.metrics_file) if self.watch and self.metrics_file else None
+
+    @property
+    def gpu_metrics_file(self) -> Path | None:
+        ours = self.metrics
+        return ours.with_name(f"{ours.stem}-gpus.prom") if ours and self.gpu_metrics else None
+
+    def drop_gpu_metrics(self) -> None:
+        """node_exporter would serve old values as new."""
+        if self.gpu_metrics_file:
+            with contextlib.suppress(OSError):
+                self.gpu_metrics_file.unlink()
+
+    @property
+    def metrics_address(self) -> tuple[str, int] | None:
+        found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([0-9.]*)):([0-9]{1,5})", self.metrics_listen)
+        if not (found and 0 < int(found[3]) < 1 << 16):
+            return None
+        host = found[1] or found[2]
+        with contextlib.suppress(ValueError):
+            return host and str(ipaddress.ip_address(host)), int(found[3])
+        return None
 
     @property
     def publishes(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from .._base.files import HEADER
+from .._components import table
 from .._host import locks
 from .._host.boot_program import BootProgram
 from .._host.boot_unit import UNITS
@@ -14,6 +15,7 @@ from .settings import Settings
 PROGRAM = BootProgram("gpunode", cli, on_path=True)
 WATCH = reports.WATCH_UNIT
 CONTAINMENT = "gpunode-contain.service"
+METRICS = "gpunode-metrics.service"
 TIMER = "gpunode-watch.timer"
 CLEARING = "gpunode-clear.service"
 # systemd remembers a removed unit until its next reload, and a restart of the kubelet would start it.
@@ -41,6 +43,7 @@ def files(settings: Settings) -> dict[Path, str]:
         WATCH: (settings.watch, _watch()),
         TIMER: (settings.watch, _timer(settings)),
         CONTAINMENT: (settings.watch, _containment()),
+        METRICS: (bool(settings.gpu_metrics_file), _metrics()),
         **{f"{kubelet}.d/gpunode-gate.conf": (blocks, _BLOCK) for kubelet in holds.KUBELETS},
     }
     return {UNITS / name: HEADER + text if needed else "" for name, (needed, text) in texts.items()}
@@ -54,6 +57,7 @@ def links(settings: Settings) -> dict[Path, bool]:
         UNITS / f"{survival.KUBELET}.wants" / survival.UNIT: settings.survive_reset,
         UNITS / "timers.target.wants" / TIMER: settings.watch,
         UNITS / "multi-user.target.wants" / CONTAINMENT: settings.watch,
+        UNITS / f"{CONTAINMENT}.wants" / METRICS: bool(settings.gpu_metrics_file),
     }
 
 
@@ -181,6 +185,28 @@ Restart=always
 RestartSec=3
 TimeoutStopSec=2
 StartupCPUWeight=10
+"""
+
+
+def _metrics() -> str:
+    return f"""[Unit]
+Description=Sample the GPUs for Prometheus
+{_INSTALLED}
+After={gate.UNIT} {" ".join(table.BOOT_UNITS)}
+# Whoever stops that one to reset a GPU by hand needs this one away too.
+PartOf={CONTAINMENT}
+StartLimitIntervalSec=0
+
+[Service]
+SyslogIdentifier=gpunode
+ExecStart={PROGRAM.command} export
+# It ends by itself when its program or its settings change.
+Restart=always
+RestartSec=3
+TimeoutStopSec=2
+StartupCPUWeight=10
+Nice=10
+NoNewPrivileges=yes
 """
 
 

@@ -59,6 +59,11 @@ def _read(path: Path, limit: int, encoding: str, newline: str | None) -> str:
     return text if path.parts[1:2] == ("proc",) else limits.require_short_lines(text, path)
 
 
+def stamps(paths: Iterable[Path]) -> list[int]:
+    """They differ once one of these is written, made or removed."""
+    return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
+
+
 def same_file(one: Path | str, other: Path | str) -> bool:
     """Whether or not it exists."""
     return os.path.realpath(one) == os.path.realpath(other)

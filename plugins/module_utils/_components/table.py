@@ -10,6 +10,7 @@ from .._base.errors import GpuNodeError
 from .._base.findings import Check, bearing_refusals
 from .cdi.row import Cdi
 from .component import Component, Facts, daemons_of
+from .dcgm.row import Dcgm
 from .device_plugin.row import DevicePlugin
 from .devices.row import Devices
 from .driver.row import Driver, DriverRepository
@@ -47,6 +48,7 @@ ROWS: tuple[Component, ...] = (
     Devices(),
     Cdi(),
     Mps(),
+    Dcgm(),
     GpuAccess(),
     Runtime(),
     Labels(),

@@ -52,7 +52,7 @@ def holders() -> list[Process]:
 
 
 def _is_checking(process: Process) -> bool:
-    ours = re.search(r"(?m)/gpunode-(gate|recover|watch)\.service$", process.cgroups())
+    ours = re.search(r"(?m)/gpunode-(gate|recover|watch|contain|metrics)\.service$", process.cgroups())
     return bool(ours) and process.cgroups() != Process(os.getpid(), "").cgroups()
 
 

@@ -6,8 +6,9 @@ import re
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+_REMAP_FAILURE = ("remapped_rows/remapped_row_failure", "remapped_rows/remapping_failure_occurred")
 _REPLACE = (
-    ("row remapping has failed", "remapped_rows/remapped_row_failure", "remapped_rows/remapping_failure_occurred"),
+    ("row remapping has failed", *_REMAP_FAILURE),
     ("the SRAM error threshold is exceeded", "ecc_errors/aggregate/sram_threshold_exceeded"),
     ("memory is unrepairable", "ecc_errors/unrepairable_memory"),
 )
@@ -34,6 +35,16 @@ _LINK_IN_XML, _LINK_IN_TEXT = "pci/pci_gpu_link_info", "pci/gpu_link_info"
 _OF_USERS = ("processes", "accounted_processes")
 
 
+class MigMemory(NamedTuple):
+    """Of a MIG device, in MiB. The devices of one GPU instance share it."""
+
+    number: int | None
+    instance: int | None
+    used: int | None
+    free: int | None
+    reserved: int | None
+
+
 class Vitals(NamedTuple):
     """What is not reported has the value of a sound GPU."""
 
@@ -58,6 +69,10 @@ class Vitals(NamedTuple):
     fabric_health: tuple[tuple[str, str], ...] = ()
     has_inforom: bool = False
     licence: str = ""
+    remapped_corrected: int | None = None
+    remapped_uncorrectable: int | None = None
+    has_failed_remap: bool | None = None
+    mig_memory: tuple[MigMemory, ...] = ()
 
 
 def text(parent: Element, *paths: str) -> str:
@@ -116,7 +131,19 @@ def read(gpu: Element) -> Vitals:
         fabric_health=tuple((flag.tag, value) for flag in gpu.findall("fabric/health/*") if (value := text(flag, "."))),
         has_inforom=bool(text(gpu, "inforom_version/img_version", "inforom_version/image_version")),
         licence=text(gpu, "vgpu_software_licensed_product/license_status"),
+        remapped_corrected=_number(gpu, "remapped_rows/remapped_row_corr", "remapped_rows/correctable_error"),
+        remapped_uncorrectable=_number(gpu, "remapped_rows/remapped_row_unc", "remapped_rows/uncorrectable_error"),
+        has_failed_remap={"Yes": True, "No": False}.get(text(gpu, *_REMAP_FAILURE)),
+        mig_memory=tuple(map(_mig_memory, gpu.findall(".//mig_device[gpu_instance_id]"))),
     )
+
+
+def _mig_memory(device: Element) -> MigMemory:
+    used, free, reserved = (
+        _number(device, f"fb_memory_usage/{part}", f"shared_fb_memory_usage/{part}", unit="MiB")
+        for part in ("used", "free", "reserved")
+    )
+    return MigMemory(_number(device, "index"), _number(device, "gpu_instance_id"), used, free, reserved)
 
 
 def _uncorrectable(gpu: Element) -> int:

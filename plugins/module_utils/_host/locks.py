@@ -14,6 +14,7 @@ from .._base.errors import GpuNodeError
 
 # The gate's recovery runs only while this exists.
 UNFIT = Path("/run/gpunode/unfit")
+SAMPLING = Path("/run/gpunode/sample.lock")  # the metrics have the GPUs open
 _LONGEST_EDIT = 600
 _FLOCK = struct.Struct("hhqqi4x")  # struct flock on 64-bit Linux
 

@@ -26,14 +26,26 @@ class Allocation(NamedTuple):
     device: str  # the UUID of a GPU or a MIG device, or claims.UNKNOWN
 
 
-def read(kubelet_root: Path, timeout: float = 10) -> set[Allocation]:
-    listed = _parse(grpc.call(kubelet_root / SOCKET, _METHOD, b"", timeout=timeout), claims.prepared(kubelet_root))
-    found = {
+def without_init_containers(kubelet_root: Path, timeout: float) -> set[Allocation]:
+    return _flattened(_list(kubelet_root, timeout))
+
+
+def _list(kubelet_root: Path, timeout: float) -> _Listed:
+    return _parse(grpc.call(kubelet_root / SOCKET, _METHOD, b"", timeout=timeout), claims.prepared(kubelet_root))
+
+
+def _flattened(listed: _Listed) -> set[Allocation]:
+    return {
         Allocation(pod, container, device)
         for pod, containers in listed.items()
         for container, devices in containers.items()
         for device in devices
     }
+
+
+def read(kubelet_root: Path, timeout: float = 10) -> set[Allocation]:
+    listed = _list(kubelet_root, timeout)
+    found = _flattened(listed)
     known = {(each.container, each.device) for each in found}
     stored = _with_init_containers(kubelet_root, listed)
     return found | {each for each in stored if each.pod in listed or (each.container, each.device) not in known}

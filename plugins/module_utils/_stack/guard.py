@@ -22,6 +22,7 @@ from . import maintenance
 
 PATH = Path("/run/gpunode.lock")
 PATIENCE = 300  # longer than a try of the gate's recovery
+_SAMPLE = 10  # seconds that a sample of the metrics may keep a caller waiting
 # Closing any handle of the file would free the lock, so its owner must not open it again.
 _owned: set[Path] = set()
 _permits: list[str] = []  # who has one in this process
@@ -114,6 +115,8 @@ def turn(who: str, patience: float | None = None) -> Iterator[None]:
     try:
         os.ftruncate(handle, 0)
         os.write(handle, who.encode())
+        # No sample begins from here on. One that hangs is left to those who ask what uses the GPUs.
+        waiting.poll(lambda: locks.owner(locks.SAMPLING), lambda pid: pid is None, timeout=_SAMPLE, interval=0.05)
         yield
     finally:
         _owned.discard(PATH)

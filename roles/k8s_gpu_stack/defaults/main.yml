@@ -42,3 +42,6 @@ k8s_gpu_stack_watch: true
 k8s_gpu_stack_watch_interval: 300
 k8s_gpu_stack_contain: true
 k8s_gpu_stack_metrics_file: /var/lib/gpunode/metrics/gpunode.prom
+k8s_gpu_stack_gpu_metrics: true
+k8s_gpu_stack_metrics_listen: 127.0.0.1:19400
+k8s_gpu_stack_dcgm: false

@@ -203,6 +203,19 @@ argument_specs:
         description: Where the watch writes Prometheus metrics, for node_exporter's textfile collector. Empty for none.
         type: str
         default: /var/lib/gpunode/metrics/gpunode.prom
+      k8s_gpu_stack_gpu_metrics:
+        description: Sample the GPUs under dcgm-exporter's names, into a file beside the watch's metrics.
+        type: bool
+        default: true
+      k8s_gpu_stack_metrics_listen:
+        description: The address and port on which the sampler serves all metrics, with no login. `:19400` is every
+          address. Empty for none.
+        type: str
+        default: 127.0.0.1:19400
+      k8s_gpu_stack_dcgm:
+        description: Install and run DCGM on the node, and add its profiling fields to the metrics.
+        type: bool
+        default: false
   arguments:
     short_description: Validate the variables, and change nothing
     description: For a playbook that plans all roles at once.

@@ -46,6 +46,10 @@ __k8s_gpu_stack_validation:
   probe_timeout: "{{ k8s_gpu_stack_probe_timeout }}"
   namespace: "{{ k8s_gpu_stack_namespace }}"
 
+__k8s_gpu_stack_dcgm:
+  start: "{{ not __gpunode_image_build }}"
+  lock_timeout: "{{ nvidia_driver_lock_timeout | default(300) }}"
+
 # By component.
 __k8s_gpu_stack_wanted:
   devices: {}
@@ -53,6 +57,7 @@ __k8s_gpu_stack_wanted:
     replicas: "{{ k8s_gpu_stack_device_plugin_mps }}"
     rename: "{{ k8s_gpu_stack_device_plugin_mps_rename }}"
     start: "{{ not __gpunode_image_build }}"
+  dcgm: "{{ __k8s_gpu_stack_dcgm if k8s_gpu_stack_dcgm | gpunode.stack._is_true else none }}"
   gpu_access: "{{ __k8s_gpu_stack_access }}"
   labels:
     enabled: "{{ k8s_gpu_stack_labels }}"
@@ -76,6 +81,9 @@ __k8s_gpu_stack_wanted:
     watch_interval: "{{ k8s_gpu_stack_watch_interval }}"
     contain: "{{ k8s_gpu_stack_contain }}"
     metrics_file: "{{ k8s_gpu_stack_metrics_file or '' }}"
+    gpu_metrics: "{{ k8s_gpu_stack_gpu_metrics }}"
+    metrics_listen: "{{ k8s_gpu_stack_metrics_listen or '' }}"
+    dcgm: "{{ k8s_gpu_stack_dcgm }}"
     start: "{{ not __gpunode_image_build }}"
   device_plugin:
     gpu_count: "{{ gpunode_gpu_count }}"

@@ -20,6 +20,45 @@ typedef char value[96];
 static const char *asked[MAX_QUERY];
 static int has_units = 1;
 
+/* From captures of an H100 under driver 590: idle, under load, and idle with MIG on. Queries number them from FIELDS. */
+static const struct reading {
+	const char *name, *unit, *idle, *busy, *mig;
+} readings[] = {
+	{ "utilization.gpu", " %", "0", "100", NULL },
+	{ "utilization.memory", " %", "0", "11", NULL },
+	{ "utilization.encoder", " %", "0", "0", NULL },
+	{ "utilization.decoder", " %", "0", "0", NULL },
+	{ "memory.used", " MiB", "0", "19818", "59" },
+	{ "memory.free", " MiB", "81081", "61263", "81022" },
+	{ "memory.reserved", " MiB", "479", "479", "479" },
+	{ "temperature.gpu", "", "41", "59", "42" },
+	{ "temperature.memory", "", "48", "54", "48" },
+	{ "power.draw", " W", "69.85", "631.95", "71.15" },
+	{ "clocks.current.sm", " MHz", "345", "1980", "345" },
+	{ "clocks.current.memory", " MHz", "2619", "2619", "2619" },
+};
+#define COLUMNS (FIELDS + (int)(sizeof(readings) / sizeof(*readings)))
+static int has_units = 1;
+
+static const char *name_of(int column)
+{
+	return column < FIELDS ? names[column] : readings[column - FIELDS].name;
+}
+
+/* A GPU is under load while anything but the driver's daemons has it open. */
+static void print_column(int column, value *values, const struct gpu_state *state)
+{
+	if (column < FIELDS) {
+		fputs(values[column], stdout);
+		return;
+	}
+	const struct reading *reading = &readings[column - FIELDS];
+	int is_busy = state->others > state->persistent + (state->fabric > FABRIC_DOWN);
+	const char *text = state->mig.enabled ? reading->mig : is_busy ? reading->busy : reading->idle;
+
+	printf("%s%s", text ? text : "[N/A]", text && has_units ? reading->unit : "");
+}
+
 static void usage(void)
 {
 	puts("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.\n");
@@ -33,10 +72,10 @@ static int parse_query(char *list, int *query)
 	for (char *name = strtok(list, ","); name && length < MAX_QUERY; name = strtok(NULL, ",")) {
 		int field = 0;
 
-		while (field < FIELDS && strcmp(name, names[field]))
+		while (field < COLUMNS && strcmp(name, name_of(field)))
 			field++;
 		asked[length] = name;
-		if (field == FIELDS && !limit_field(name, NULL, NULL)) {
+		if (field == COLUMNS && !limit_field(name, NULL, NULL)) {
 			printf("Field \"%s\" is not a valid field to query.\n\n", name);
 			exit(2);
 		}
@@ -368,9 +407,13 @@ int main(int argc, char **argv)
 			printf("<?xml version=\"1.0\" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM \"nvsmi_device_v13.dtd\">\n"
 			       "<nvidia_smi_log>\n\t<driver_version>%s</driver_version>\n\t<cuda_version>%s</cuda_version>\n"
 			       "\t<attached_gpus>%u</attached_gpus>\n", values[DRIVER], CUDA_VERSION, count);
-		for (int i = 0; i < length; i++)
-			printf("%s%s", limit_field(asked[i], gpu, limited) ? limited : values[query[i]],
-			       i + 1 < length ? ", " : "\n");
+		for (int i = 0; i < length; i++) {
+			if (limit_field(asked[i], gpu, limited))
+				fputs(limited, stdout);
+			else
+				print_column(query[i], values, labState(gpu));
+			fputs(i + 1 < length ? ", " : "\n", stdout);
+		}
 		if (is_mig)
 			code = run_mig(gpu, index, &request);
 		else if (mode >= 0)

@@ -29,7 +29,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._components import t
 CONTENT = units.PROGRAM.content()
 KUBELET = {"kubelet.service": {"LoadState": "loaded", "MainPID": "7"}}
 TIMER = {units.TIMER: {"LoadState": "loaded", "ActiveState": "active", "Description": "Check the GPUs every 300 s"}}
-CONTAINMENT = {units.CONTAINMENT: {"ActiveState": "active"}}
+CONTAINMENT = {name: {"ActiveState": "active"} for name in (units.CONTAINMENT, units.METRICS)}
 FAILED = Report([Finding("fail", "", "broken", "", "driver.loaded")], policy="quarantine")
 
 
@@ -98,16 +98,30 @@ def test_containment_starts_at_once_and_ends_with_the_watch():
     assert ending[1] not in [step.summary for step in installation.plan(sick, None, keep_cordon=True).steps]
 
 
+@pytest.mark.parametrize(
+    "wanted", [None, Settings(watch=False), Settings(metrics_file=""), Settings(gpu_metrics=False)]
+)
+def test_the_sampler_ends_before_its_file_goes(wanted):
+    assert f"start {units.METRICS}" in steps(Observed(units=KUBELET), Settings())
+    file = Settings().gpu_metrics_file
+    summaries = steps(installed(Settings(), metrics=(file,)), wanted)
+    assert (summaries[0], f"remove {file}" in summaries) == (f"stop {units.METRICS}", True)
+    assert not any(summary.startswith("start") for summary in summaries)
+
+
 def test_removal_takes_away_all_that_installing_wrote():
     wanted = Settings(gate_policy="block_kubelet", survive_reset=True)
     written = {summary.split()[1] for summary in steps(Observed(), wanted)}
-    removal = steps(installed(wanted, metrics=Path("/m.prom")), None)
+    removal = steps(installed(wanted, metrics=(Path("/m.prom"),)), None)
     assert {summary.split()[1] for summary in removal if summary.startswith("remove")} == written | {"/m.prom"}
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"gate_timeout": 0}, {"watch_interval": None}, {"metrics_file": "gpu.prom"}, {"metrics_file": "/etc/passwd"}],
+    [
+        *({"gate_timeout": 0}, {"watch_interval": None}, {"metrics_file": "gpu.prom"}, {"metrics_file": "/etc/passwd"}),
+        *({"metrics_listen": text} for text in ("19400", ":0", ":65536", "gpu1:80", "1.2.3:80", "::1:80", ":80\n")),
+    ],
 )
 def test_bad_settings_are_refused(options):
     with pytest.raises(GpuNodeError, match=next(iter(options))):
@@ -162,6 +176,7 @@ def test_the_hold_lasts_until_each_allocated_resource_is_back():
 @pytest.mark.parametrize(
     ("command", "unwanted"),
     [
+        ("gate", "gpunode._gpu.telemetry gpunode._agent.sampling gpunode._agent.exporter"),
         ("gate", "ssl http.client hashlib gpunode._packages gpunode._gpu.next_boot gpunode._runtimes.cri"),
         ("publisher", "gpunode._components.table gpunode._components.machine"),
         ("clearing", "gpunode._components"),

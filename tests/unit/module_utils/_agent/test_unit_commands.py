@@ -6,6 +6,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._agent import (
     clearing,
     cli,
     containment,
+    exporter,
     gate,
     publisher,
     survival,
@@ -24,6 +25,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._agent.settings impo
         (survival.UNIT, survival, "await_plugin", 1),
         (units.WATCH, watch, "run", 0),
         (units.CONTAINMENT, containment, "run", 0),
+        (units.METRICS, exporter, "run", 0),
         (gate.RECOVERY, gate, "recover", 0),
     ],
 )
