@@ -13,7 +13,7 @@ from tests.support.ansible_runs import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("roles/*/README.md"))]
 FILES = sorted(ROOT.glob("examples/**/*.y*ml"))
 MODULES = sorted(path.stem for path in ROOT.glob("plugins/modules/[a-z]*.py"))
-METRICS = "plugins/module_utils/_agent/metrics.py"
+METRICS = "".join((ROOT / f"plugins/module_utils/_agent/{name}.py").read_text() for name in ("metrics", "sampling"))
 
 
 def short(path):
@@ -69,7 +69,7 @@ def is_real(word):
     """A variable or its beginning, a fact, one of the report's artifacts, or a metric."""
     metric = f'"{word.removeprefix("gpunode_")}"'
     found = re.search(rf"{word.removesuffix('NAME')}{'' if word.endswith(('_', '_NAME')) else '(?![a-z_])'}", source())
-    return found or word.startswith("gpunode_result_") or metric in (ROOT / METRICS).read_text()
+    return found or word.startswith("gpunode_result_") or metric in METRICS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=short)
