@@ -38,7 +38,6 @@ static const struct reading {
 	{ "clocks.current.memory", " MHz", "2619", "2619", "2619" },
 };
 #define COLUMNS (FIELDS + (int)(sizeof(readings) / sizeof(*readings)))
-static int has_units = 1;
 
 static const char *name_of(int column)
 {
