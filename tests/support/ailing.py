@@ -31,6 +31,7 @@ FAULTS = {
     ),
     "other": Finding("fail", "pending", "a remap is pending", "Reset it.", "gpu.memory", "", [OTHER_GPU], "reset"),
     "withdrawn": Finding("fail", "1 of 2", "the plugin offers too few GPUs", "Read its log.", "plugin.registered"),
+    "slices": Finding("fail", "570", "an earlier driver", "Restart it.", "cluster.allocatable", "stale_offer"),
     "fabric": Finding("fail", "Failure", "no fabric", "Reboot.", "driver.fabric", "", [SICK_GPU.address], "reboot"),
     "manager": Finding("fail", "inactive", "no fabric manager", "Start it.", "driver.fabric", remedy="repair"),
     "module": Finding("fail", "no nvidia_uvm", "a module is not loaded", "Load it.", "driver.loaded"),

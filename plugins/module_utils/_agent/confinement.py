@@ -15,7 +15,7 @@ from .._base.findings import Check, Finding, ok, skipped
 from .._components import table
 from .._components.machine import Machine
 from .._gpu import xid
-from .._kubelet import allocations, kubelet, pod_resources
+from .._kubelet import allocations, dra_plugin, kubelet, pod_resources
 from . import health
 
 ID = "gpu.confined"  # for the containment alone, and in no verdict
@@ -73,4 +73,5 @@ class SoundDevices:
         except (GpuNodeError, OSError):
             return {}
         are_sound = all(pod_resources.uuid_of(device) in self._uuids for ids in offered.values() for device in ids)
-        return pod_resources.counts(offered) if are_sound else {}
+        # The DRA plugin goes on offering the sick GPU, also beside a device plugin that does not.
+        return pod_resources.counts(offered) if are_sound and not dra_plugin.answers(self._kubelet_root) else {}

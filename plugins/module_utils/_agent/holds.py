@@ -11,9 +11,9 @@ from pathlib import Path
 from .._base.errors import GpuNodeError
 from .._base.files import read_text, write_atomically
 from .._base.limits import RefusedInputError
-from .._gpu import gpu_users, mig_declaration
+from .._gpu import access, gpu_users, mig_declaration
 from .._host import boot_unit, commands, locks, processes, record, systemd
-from .._kubelet import dra_plugin, kubelet
+from .._kubelet import kubelet
 from . import reports
 
 KUBELETS = ("kubelet.service", *boot_unit.EMBEDDED_KUBELETS.split())
@@ -62,15 +62,15 @@ def _socket_names() -> set[str]:
 
 def _dra_sockets() -> list[Path]:
     """Without that plugin the kubelet offers no slice, and after a boot it starts no pod that has a claim."""
-    roots = {SOCKETS.parent} if (SOCKETS.parent / dra_plugin.DIRECTORY).exists() else set()
+    roots = {SOCKETS.parent} if (SOCKETS.parent / access.DRA_DIRECTORY).exists() else set()
     with contextlib.suppress(GpuNodeError):  # the checks report a damaged record
         if record.read().get("dra"):
             roots.add(Path(kubelet.observe().root_dir))
-    return [root / dra_plugin.SOCKET for root in roots]
+    return [root / access.DRA_SOCKET for root in roots]
 
 
 def blocked_sockets() -> list[Path]:
-    sockets = {*SOCKETS.glob("nvidia-*.sock"), SOCKETS.parent / dra_plugin.SOCKET, *_dra_sockets()}
+    sockets = {*SOCKETS.glob("nvidia-*.sock"), SOCKETS.parent / access.DRA_SOCKET, *_dra_sockets()}
     return sorted(filter(Path.is_dir, sockets))
 
 

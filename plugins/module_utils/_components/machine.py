@@ -20,7 +20,7 @@ from .._gpu import access, counters, cuda, devices, exposure, fabric, mig_declar
 from .._gpu.smi_report import Gpu
 from .._host import boot_unit, commands, kernel_log, kernels, systemd
 from .._host.processes import Process
-from .._kubelet import dra_plugin, kubelet, pod_resources
+from .._kubelet import kubelet, pod_resources
 
 if TYPE_CHECKING:
     from .._gpu import cdi_files, infiniband, next_boot, nvlink
@@ -270,6 +270,8 @@ class Machine:
         return commands.find(program) is not None
 
     def offered_gpus(self) -> dict[str, list[str]]:
+        from .._kubelet import dra_plugin
+
         root = Path(kubelet.observe().root_dir)
         self.offered, self.has_dra = pod_resources.allocatable_devices(root), dra_plugin.answers(root)
         return self.offered

@@ -7,9 +7,10 @@ from typing import Any
 
 from .._base import limits
 from .._base.files import read_text
+from .._gpu import access
 
-DRIVER = "gpu.nvidia.com"
-CHECKPOINT = f"plugins/{DRIVER}/checkpoint.json"  # in the kubelet's root directory
+DRIVER = access.DRA_DRIVER
+CHECKPOINT = f"{access.DRA_DIRECTORY}/checkpoint.json"  # in the kubelet's root directory
 UNKNOWN = "claim"  # stands for a device that could be any GPU
 
 

@@ -8,10 +8,8 @@ from pathlib import Path
 from .._base import versions
 from .._base.errors import GpuNodeError
 from .._formats import grpc
-from .claims import DRIVER
+from .._gpu.access import DRA_DRIVER, DRA_SOCKET
 
-DIRECTORY = f"plugins/{DRIVER}"  # in the kubelet's root directory. It outlasts the plugin.
-SOCKET = f"plugins_registry/{DRIVER}-reg.sock"
 LEAST_DRIVER = 565
 SMI_DIRECTORIES = tuple(map(Path, ("/opt/bin", "/usr/bin", "/usr/sbin", "/bin", "/sbin")))
 _METHOD = "/pluginregistration.Registration/GetInfo"
@@ -19,9 +17,9 @@ _METHOD = "/pluginregistration.Registration/GetInfo"
 
 def answers(kubelet_root: Path) -> bool:
     """A plugin that is killed leaves its socket."""
-    if (kubelet_root / SOCKET).is_socket():
+    if (kubelet_root / DRA_SOCKET).is_socket():
         with contextlib.suppress(GpuNodeError):
-            return grpc.strings(grpc.call(kubelet_root / SOCKET, _METHOD, b""), 2) == [DRIVER.encode()]
+            return grpc.strings(grpc.call(kubelet_root / DRA_SOCKET, _METHOD, b""), 2) == [DRA_DRIVER.encode()]
     return False
 
 

@@ -26,7 +26,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._base.findings impor
 from ansible_collections.gpunode.stack.plugins.module_utils._components import table
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu import pci, smi
 from ansible_collections.gpunode.stack.plugins.module_utils._host import commands, kernel_log, locks, record
-from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import cordon
+from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import cordon, dra_plugin
 from ansible_collections.gpunode.stack.plugins.module_utils._stack import maintenance
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import cordons, nodes
 from tests.support import agent_state
@@ -181,6 +181,12 @@ def test_the_other_gpu_serves_until_the_plugin_goes_and_not_once_it_offers_the_s
     assert confined.holder == "watch"
     confined.log(RESET)
     assert (confined.holder, confined.reasons[3:]) == ("", ["Cordoned", "Uncordoned", "GPUHealthy"])
+
+
+def test_a_dra_plugin_would_offer_the_sick_gpu_so_the_cordon_is_back(confined, monkeypatch):
+    monkeypatch.setattr(dra_plugin, "answers", lambda _: True)
+    confined.run(1)
+    assert confined.holder == "watch"
 
 
 def test_the_cordon_stays_until_the_scheduler_knows_of_the_loss(machine):

@@ -27,15 +27,20 @@ from ansible_collections.gpunode.stack.plugins.plugin_utils._components.device_p
     dra_pause,
     plugin_modes,
 )
+from ansible_collections.gpunode.stack.plugins.plugin_utils._components.device_plugin.half import DevicePlugin
+from ansible_collections.gpunode.stack.plugins.plugin_utils._components.half import Leaving
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import nodes, probe
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.api import MERGE_PATCH, ApiError
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.names import DRA_LABEL, PLUGIN_LABEL
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance import approach
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance import roll as rolling
+from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance.heal import Heal, HealResult
+from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance.heal_policy import Policy
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance.host import Host
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance.upgrade import Upgrade
 from ansible_collections.gpunode.stack.plugins.plugin_utils._maintenance.visit import Visit
 from ansible_collections.gpunode.stack.plugins.plugin_utils._validation import checks
+from tests.integration.cluster.test_heal import Patient
 from tests.integration.cluster.test_probe import DEFAULTS
 from tests.integration.cluster.test_roll import RELOAD, SETTINGS, Script
 from tests.support import dra, rbac
@@ -207,6 +212,22 @@ def test_a_pod_that_cannot_end_without_the_plugin_does_not_hold_up_a_drain(plane
     assert result.outcome == "upgraded", result.message
 
 
+@pytest.mark.parametrize(
+    ("fault", "remedy", "left"),
+    [("slices", "repair", True), pytest.param("xid", "reset", False, marks=pytest.mark.exhaustive)],
+)
+def test_healing_restarts_the_plugin_and_takes_a_holder_only_for_a_reset(plane, api, tmp_path, fault, remedy, left):
+    patient, before = Patient.new("n", tmp_path, plane.kubeconfig), serve(plane, dra.BY_OUR_LABEL)
+    plane.add_pod("training", "n", **claim(plane, "gpu-0"))
+    patient.sicken(fault, cured_by=remedy)
+    budget, result = rollout.Rollout(api, rollout.Settings(target="heal", canary=0, host="h")), HealResult()
+    settings = replace(SETTINGS, drain=replace(SETTINGS.drain, owner="heal"))
+    visit = Visit(Host("h", patient, timeout=1), nodes.named(api, "n"), budget, settings, print, result)
+    rolling.Roll(visit, Heal(visit, result, Policy(), str, patient.repair)).run()
+    assert (result.outcome, patient.state["made"], "training" in plane.pods()) == ("healed", [remedy], left)
+    assert is_back(plane, before)
+
+
 def test_the_account_may_set_only_the_pauses_taint_and_has_what_an_upgrade_needs(plane, api):
     serve(plane, dra.BY_DEFAULT)
     member = nodes.named(api, "n")
@@ -271,6 +292,19 @@ def test_compute_domains_alone_run_beside_the_device_plugin(plane):
     assert (labels(plane)[PLUGIN_LABEL], DRA_LABEL in labels(plane)) == ("default", False)
 
 
+def test_remove_takes_the_plugin_off_but_not_from_under_a_claim(plane):
+    serve(plane, dra.BY_OUR_LABEL)
+    identity = {"boot_id": "now", "system_uuid": "", "hostname": "n"}
+    cluster = {"kubeconfig": str(plane.kubeconfig), "context": None}
+    site = Leaving(None, cluster, {"joined": True, "identity": identity}, {}, shared=False, withdrawn={})
+    pod = plane.add_pod("claiming", "n", **claim(plane, "gpu-0"))
+    with pytest.raises(GpuNodeError, match="default/claiming"):
+        DevicePlugin().withdraw(site)
+    plane.api.text("DELETE", path_of(pod), {"gracePeriodSeconds": 0})
+    DevicePlugin().withdraw(site).apply()
+    assert (plane.pods("n"), DRA_LABEL in labels(plane), DevicePlugin().withdraw(site).steps) == ({}, False, [])
+
+
 @pytest.fixture
 def start_standin(plane, tmp_path):
     """Natively, with a kubelet's directory of its own."""
@@ -318,7 +352,7 @@ def test_the_node_reads_what_the_stand_in_plugin_offers_and_the_gate_keeps_it_ou
 
     claim(plane, "gpu-1")
     request = field(1, field(1, b"default") + field(2, b"7f") + field(3, b"gpu-1"))
-    socket, service = root / dra_plugin.DIRECTORY / "dra.sock", "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
+    socket, service = root / "plugins/gpu.nvidia.com" / "dra.sock", "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
     assert b"k8s.gpu.nvidia.com/claim=7f-gpu-1" in grpc.call(socket, f"{service}/NodePrepareResources", request, 60)
     assert '"/dev/nvidia1"' in (root / "k8s.gpu.nvidia.com-claim_7f.yaml").read_text()
     assert claims.prepared(root) == {"gpu-1": uuids[1]}

@@ -84,7 +84,7 @@ class Host:
 
     def gpu_access(self, _):
         plugin = {"strategy": "envvar", "follows_node": True}
-        survey = {"plugin": plugin, "has_gpu_pods": True, "is_staged": False, "parts": {}}
+        survey = {"plugin": plugin, "has_gpu_pods": True, "is_staged": False, "has_dra": False, "parts": {}}
         return {"survey": survey}
 
     def toolkit_observe(self, _):

@@ -54,7 +54,7 @@ class Draft:
     record: str
     plugin: RunningPlugin | None
     has_gpu_pods: bool
-    is_staged: bool  # by an earlier upgrade, which saw a plugin that follows and may have paused it
+    needs_no_plugin: bool  # an earlier upgrade saw one that follows and may have paused it, or the node has DRA
 
     @property
     def needs_drain(self) -> bool:
@@ -113,7 +113,7 @@ def for_upgrade(site: Site, asked: Asked) -> Plan:
         _require_lasting_devices(site, asked, draft)
     if draft is None:
         return Plan(facts={"change": {}})
-    follows = draft.plugin.follows_node if draft.plugin else bool(draft.before.strategy or draft.is_staged)
+    follows = draft.plugin.follows_node if draft.plugin else bool(draft.before.strategy or draft.needs_no_plugin)
     if asked.plugin_is_ours and not follows:
         warning = (
             f"GPU access stays {draft.before.mode.value} on nodes where no device plugin runs that can follow the "
@@ -180,7 +180,8 @@ def _draft(site: Site, asked: Asked) -> Draft | None:
     # The strategy goes first: after a crash, it tells the next run to finish.
     changes = [*_strategy_change(seen["strategy_text"], goal.strategy), *workspace.changes()]
     plugin = found["plugin"] and RunningPlugin(**found["plugin"])
-    draft = Draft(before, after, changes, seen["record"]["path"], plugin, found["has_gpu_pods"], found["is_staged"])
+    needs_no_plugin = found["is_staged"] or found["has_dra"]
+    draft = Draft(before, after, changes, seen["record"]["path"], plugin, found["has_gpu_pods"], needs_no_plugin)
     return draft if changes else None
 
 

@@ -137,13 +137,13 @@ def test_halves_that_disagree_are_refused(asked, named):
 
 class Machine(LocalNode):
     plugin = None
-    has_gpu_pods = is_staged = False
+    has_gpu_pods = is_staged = has_dra = False
 
     def survey(self):
         self.calls.append("survey")
         plugin = self.plugin and asdict(self.plugin)
         found = {"plugin": plugin, "has_gpu_pods": self.has_gpu_pods, "parts": RECENT}
-        return {**found, "is_staged": self.is_staged}
+        return {**found, "is_staged": self.is_staged, "has_dra": self.has_dra}
 
     @property
     def site(self):
@@ -314,8 +314,9 @@ def test_the_plugins_pod_takes_the_strategy_of_its_node(tmp_path, on_node, expec
     assert subprocess.check_output([*argv, "--a=b c"], env=env, text=True) == f"{expected}|--a=b c\n"
 
 
-def test_an_upgrade_that_was_killed_with_the_plugin_paused_still_closes_the_node(node):
-    node.is_staged = True
+@pytest.mark.parametrize("reason", ["is_staged", "has_dra"])
+def test_an_upgrade_closes_a_node_whose_plugin_a_killed_run_has_paused_or_that_has_dra(node, reason):
+    setattr(node, reason, True)
     assert access_change.ends(access_plan.for_upgrade(node.site, Asked()).facts["change"]) == ("open", "cdi")
 
 

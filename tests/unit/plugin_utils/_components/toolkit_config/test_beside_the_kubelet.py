@@ -92,7 +92,14 @@ def test_an_upgrade_does_not_take_a_node_with_pinned_cpus_there(differences, is_
         "record": {"path": "/record", "text": None},
     }
     replies = {"toolkit.observe": seen, "toolkit.preview": {"refusal": None, "absent": []}}
-    survey = {"parts": {}, "plugin": None, "has_gpu_pods": False, "is_staged": False, "pins_cpus": case["pins_cpus"]}
+    survey = {
+        "parts": {},
+        "plugin": None,
+        "has_gpu_pods": False,
+        "is_staged": False,
+        "has_dra": False,
+        "pins_cpus": case["pins_cpus"],
+    }
     site = access_plan.Site(lambda name, **_: replies[name], lambda: survey, Access(), {"toolkit": case["toolkit"]})
     asked = access_choice.Asked(Mode.MOUNTS, plugin_env={"PASS_DEVICE_SPECS": case["specs"]})
     with pytest.raises(GpuNodeError, match="cpuManagerPolicy static") if is_refused else nullcontext():
