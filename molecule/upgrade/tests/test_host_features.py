@@ -15,7 +15,9 @@ FEATURES = {
 CHECKS = ("driver.gpudirect", "gpu.limits", "gpu.withheld", "gpu.slowdown", "plugin.registered")
 LIMITS = "nvidia-smi --query-gpu=power.limit,clocks.current.graphics --format=csv,noheader,nounits"
 STATE = "dkms status; lsmod | grep -e nvidia -e gdr; ls -l /dev/nvidia* /dev/gdr*; journalctl -b -n 40 -u 'gpunode-*'"
-TRACES = "find /etc /usr/local /usr/src /dev /var/lib/dkms -name '*gpunode*' -o -name '*gdrdrv*' -o -name '*nvidia-fs*'"
+TRACES = (
+    "find /etc /usr/local /usr/src /dev /var/lib/dkms | grep -E 'gpunode-limits|gpudirect|gdrdrv|nvidia-fs' || true"
+)
 
 
 def assert_in_place(node, driver):

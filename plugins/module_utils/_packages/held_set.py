@@ -136,7 +136,7 @@ def _install(wanted: PackageSet, version: str, node: Node, request: Request, cha
 
 
 def _hold_steps(wanted: PackageSet, names: list[str], version: str, node: Node) -> list[Step]:
-    return [Step(f"hold {', '.join(names)}", partial(_hold, wanted, version, node))] if names else []
+    return [Step(f"hold {', '.join(names)}", partial(_hold, wanted, version, node))] if names and wanted.is_held else []
 
 
 def _hold(wanted: PackageSet, version: str, node: Node) -> None:

@@ -31,6 +31,7 @@ class PackageSet:
     expendable: tuple[str, ...] = ()  # installed packages that may
     previous: str | None = None  # the version that is being left, where no part has it
     in_archive: bool = False
+    is_held: bool = True
 
     def includes(self, name: str) -> bool:
         return not _KERNEL.match(name) and any(fnmatchcase(name.partition(":")[0], glob) for glob in self.family)

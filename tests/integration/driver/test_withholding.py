@@ -10,11 +10,11 @@ import pytest
 from ansible_collections.gpunode.stack.plugins.module_utils._base import records
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._base.plan import Plan
-from ansible_collections.gpunode.stack.plugins.module_utils._components.hardware import checks, withholding
+from ansible_collections.gpunode.stack.plugins.module_utils._components.device_plugin import checks
 from ansible_collections.gpunode.stack.plugins.module_utils._components.machine import Expected
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu import access, pci
 from ansible_collections.gpunode.stack.plugins.module_utils._host.processes import Process
-from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import allocations, kubelet
+from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import allocations, kubelet, withholding
 from ansible_collections.gpunode.stack.plugins.plugin_utils._components.device_plugin import half, manifests
 from tests.integration.driver.test_computing import busybox  # noqa: F401
 from tests.integration.plugin.sandbox import put

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from ..._base import waiting
 from ..._base.errors import GpuNodeError
@@ -95,6 +96,31 @@ def judge_offer(offered: Collection[str], gpus: Sequence[Gpu], existing: Collect
             fix="Delete the plugin's pod on this Node.",
         )
     return None
+
+
+def kept_from_pods(machine: Machine) -> Finding:
+    if not machine.bus.drives_an_ignored_card:
+        return ok("the driver runs no card that is kept from Kubernetes")
+    from ..._kubelet import withholding
+
+    wanted, cause = withholding.driven(machine.bus), "pods can have a GPU that is kept from Kubernetes, and not checked"
+    devices, named = withholding.devices(wanted), ", ".join(sorted(wanted))
+    if not devices:
+        return ok(f"the driver excludes {named}")
+    if not (machine.kubelet.joined and machine.expected.device_plugin):
+        return skipped("nothing offers the GPUs yet")
+    offered = distinct([device for ids in machine.offered_gpus().values() for device in ids])
+    if devices & offered or not any(wanted <= (withholding.hidden_from(each) or set()) for each in access.plugins()):
+        excluded = ",".join(sorted(uuid for uuid in devices if uuid.startswith("GPU-")))
+        return warn(
+            f"no device plugin runs that is kept from {named}",
+            cause=cause,
+            fix=f"{RUN_BOOTSTRAP} With an external plugin or DRA, give nvidia the option `NVreg_ExcludedGpus: "
+            f"{excluded}` in nvidia_driver_module_options, and run gpunode.stack.upgrade.",
+        )
+    if pods := withholding.pods_with(devices, Path(machine.kubelet.root_dir)):
+        return warn(f"{', '.join(pods)} has one from before", cause=cause, fix="Delete that pod.")
+    return ok(f"the kubelet is not offered {named}")
 
 
 def only_on_request(machine: Machine) -> Finding:

@@ -21,6 +21,8 @@ class DevicePlugin(Component):
         Check(
             "plugin.registered", checks.plugin_registered, ("driver.cdi", "driver.mps", "runtime.cgroups", "gpu.memory")
         ),
+        # After the wait for the plugin.
+        Check("gpu.withheld", checks.kept_from_pods, ("driver.responds",), optional=True),
         Check("runtime.access", checks.only_on_request, ("runtime.live",)),
         Check("pods.devices", checks.devices_kept, ("driver.responds",), optional=True),
         Check("pods.reload", checks.safe_from_reloads, ("driver.responds",), optional=True),

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from ..._base.errors import GpuNodeError
 from ..._base.plan import Step
-from ..._gpu import exposure, gpu_users, infiniband, smi, state
+from ..._gpu import gpu_users, infiniband, smi, state
 from ..._host import commands, kernels, record, systemd
 from ..._host.boot_program import BootProgram
 from ..._host.boot_unit import BootUnit
@@ -75,19 +74,19 @@ def _is_configured(addition: Addition, node: Node) -> bool:
 
 
 def _packages(addition: Addition) -> PackageSet:
-    return PackageSet(f"{features.KEY}-{addition.feature}", addition.title, (addition.packages,), addition.packages)
+    """Not held: any release goes with any driver, and a new kernel may need a later one."""
+    name = f"{features.KEY}-{addition.feature}"
+    return PackageSet(name, addition.title, (addition.packages,), addition.packages, is_held=False)
 
 
 def _install_steps(addition: Addition, node: Node) -> list[Step]:
-    # Without a family, nothing is held: any release goes with any driver, and a new kernel may need a later one.
-    wanted = replace(_packages(addition), family=())
+    wanted = _packages(addition)
     offers = parts.available(wanted.parts, node.catalogue.offers(parts.globs(wanted.parts)), False)
     if not offers:
         raise GpuNodeError(
             f"No repository of this node offers {' or '.join(addition.packages)}, which {addition.title} needs. "
             f"{_WHERE[addition]}\n{node.catalogue.problems}".rstrip()
         )
-    exposure.require_none_exposed(f"Installing {addition.title} runs package scripts, and that")
     return held_set.plan(wanted, parts.choose(addition.title, offers, None), node).steps
 
 

@@ -94,14 +94,6 @@ def driver_responds(machine: Machine) -> Finding:
     return rules.answers(working)
 
 
-def kept_from_pods(machine: Machine) -> Finding:
-    if not machine.bus.drives_an_ignored_card:
-        return ok("the driver runs no card that is left out")
-    from . import withholding
-
-    return withholding.judge(machine)
-
-
 def _logged(machine: Machine, pattern: str, addresses: Sequence[str]) -> list[str]:
     """The kernel's last such line about each of these GPUs."""
     matches = (re.match(pattern, line.strip()) for line in machine.kernel_log_if_any)

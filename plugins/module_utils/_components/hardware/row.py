@@ -34,7 +34,6 @@ class Hardware(Component):
         Check("gpu.inforom", health_checks.inforom, _ANSWERING, optional=True),
         Check("gpu.licence", health_checks.licence, _ANSWERING),
         Check("gpu.infiniband", health_checks.infiniband, optional=True),
-        Check("gpu.withheld", checks.kept_from_pods, _ANSWERING, optional=True),
         Check("gpu.peermem", health_checks.peermem, ("driver.loaded",), optional=True),
     )
 
@@ -59,6 +58,6 @@ class Hardware(Component):
         plan = record.plan(text, {"gpu_count": count, "persistenced": wanted["persistenced"], "ignored_gpus": ignored})
         if not (wanted["live"] and (ignored or "ignored_gpus" in recorded)):
             return plan
-        from . import withholding
+        from ..._kubelet import withholding
 
         return replace(plan, steps=[*plan.steps, *withholding.steps(bus, recorded.get("ignored_gpus", ()))])

@@ -9,43 +9,41 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from ..._base import waiting
-from ..._base.errors import GpuNodeError
-from ..._base.findings import RUN_BOOTSTRAP, Finding, ok, skipped, warn
-from ..._base.plan import Step
-from ..._gpu import access, smi
-from ..._gpu.pci import Bus
-from ..._host.processes import Process
-from ..._kubelet import allocations, kubelet, pod_resources
-from ..machine import Machine
+from .._base import waiting
+from .._base.errors import GpuNodeError
+from .._base.plan import Step
+from .._gpu import access, smi
+from .._gpu.pci import Bus
+from .._host.processes import Process
+from . import allocations, kubelet
 
 _EXIT_SECONDS = 60
 
 
-def _driven(bus: Bus) -> set[str]:
+def driven(bus: Bus) -> set[str]:
     return {card.address for card in bus.ignored if card.driver == "nvidia"}
 
 
-def _hidden_from(plugin: Process) -> set[str] | None:
+def hidden_from(plugin: Process) -> set[str] | None:
     """None for a plugin of someone else's, or of an earlier release."""
     addresses = plugin.environment().get(access.HIDDEN)
     return None if addresses is None else set(addresses.split())
 
 
-def _devices(addresses: Collection[str]) -> set[str]:
+def devices(addresses: Collection[str]) -> set[str]:
     """The UUIDs of these GPUs, and of their MIG devices."""
     gpus = {gpu.uuid for gpu in smi.every_gpu() if gpu.address in addresses}
     return {uuid for uuid, parent in allocations.parents(smi.uuids()).items() if parent in gpus}
 
 
-def _pods_with(devices: Collection[str], root: Path) -> list[str]:
-    return sorted({each.pod for each in allocations.read(root) if each.device in devices})
+def pods_with(uuids: Collection[str], root: Path) -> list[str]:
+    return sorted({each.pod for each in allocations.read(root) if each.device in uuids})
 
 
 def _require_free(addresses: Collection[str], state: str) -> None:
     agent = kubelet.observe()
     root = Path(agent.root_dir)
-    if addresses and agent.joined and access.has_allocations(root) and (pods := _pods_with(_devices(addresses), root)):
+    if addresses and agent.joined and access.has_allocations(root) and (pods := pods_with(devices(addresses), root)):
         raise GpuNodeError(
             f"{', '.join(pods)} has been given a GPU that gpunode_ignored_gpus names, and would not start again "
             f"without it. {state} Drain the node, or delete that pod, then run again."
@@ -54,8 +52,8 @@ def _require_free(addresses: Collection[str], state: str) -> None:
 
 def steps(bus: Bus, recorded: Collection[str]) -> list[Step]:
     """For after the record is written. `recorded` is what it has named so far."""
-    wanted = _driven(bus)
-    plugins = {plugin: _hidden_from(plugin) for plugin in access.plugins()}
+    wanted = driven(bus)
+    plugins = {plugin: hidden_from(plugin) for plugin in access.plugins()}
     new = {card.address for card in bus.ignored if not card.is_among(list(recorded))}
     on_offer = {address for hidden in plugins.values() if hidden is not None for address in wanted - hidden}
     taken = wanted & (new | on_offer)
@@ -74,25 +72,3 @@ def _restart(plugin: Process, taken: Collection[str]) -> None:
             "did before. Delete its pod, then run again."
         )
     _require_free(taken, "It came just before the device plugin ended, and no other pod will get the GPU.")
-
-
-def judge(machine: Machine) -> Finding:
-    wanted, cause = _driven(machine.bus), "pods can have a card that is left out, and it is not checked"
-    devices = _devices(wanted)
-    if not devices:
-        return ok(f"the driver excludes {', '.join(sorted(wanted))}")
-    if not (machine.kubelet.joined and machine.expected.device_plugin):
-        return skipped("nothing offers the GPUs yet")
-    offered = {pod_resources.uuid_of(device) for ids in machine.offered_gpus().values() for device in ids}
-    hidden = [_hidden_from(plugin) for plugin in access.plugins()]
-    if devices & offered or not any(each is not None and wanted <= each for each in hidden):
-        excluded = ",".join(sorted(uuid for uuid in devices if uuid.startswith("GPU-")))
-        return warn(
-            f"no device plugin runs that is kept from {', '.join(sorted(wanted))}",
-            cause=cause,
-            fix=f"{RUN_BOOTSTRAP} With an external plugin or DRA, give nvidia the option `NVreg_ExcludedGpus: "
-            f"{excluded}` in nvidia_driver_module_options, and run gpunode.stack.upgrade.",
-        )
-    if pods := _pods_with(devices, Path(machine.kubelet.root_dir)):
-        return warn(f"{', '.join(pods)} has one from before", cause=cause, fix="Delete that pod.")
-    return ok(f"the kubelet is not offered {', '.join(sorted(wanted))}")
