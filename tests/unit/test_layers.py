@@ -33,7 +33,7 @@ CONTROLLER = [
     "_components",
     "_components.*",
     "_components.table",
-    "_converging _maintenance _validation unattended",
+    "_converging _maintenance _validation from_operator unattended",
 ]
 
 

@@ -15,13 +15,13 @@ class _Part:
     anchor: str | None = None
 
 
-def require(text: str, loader: type[Any]) -> None:
-    """Measures the first document by its events, before anything is built. Raises ShapeError or YAMLError."""
+def require(text: str, loader: type[Any], *, every_document: bool = False) -> None:
+    """Measures the first document, or all, before anything is built. Raises ShapeError or YAMLError."""
     total = 0
     opened: list[_Part] = []
     anchors: dict[str | None, _Part] = {}
     for event in yaml.parse(text, loader):
-        if isinstance(event, yaml.DocumentEndEvent):
+        if isinstance(event, yaml.DocumentEndEvent) and not every_document:
             return
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append(_Part(1, 1, event.anchor))

@@ -1,0 +1,1 @@
+"""`gpunode-from-operator`: the inventory that equals a setup of NVIDIA's GPU Operator."""
