@@ -5,6 +5,7 @@ import json
 from tests.lab import PLUGIN_IMAGE
 
 SPEC = "/var/run/cdi/nvidia.yaml"
+PLUGINS_SPEC = "/var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
 _GPUS = 2
 
 

@@ -1,9 +1,11 @@
 """Each fault gives one failure, which names its cause."""
 
+import json
+
 import pytest
 
 from tests.support import hardware
-from tests.support.faults import await_pod, create_workload, findings
+from tests.support.faults import PLUGINS_SPEC, await_pod, create_workload, findings
 from tests.support.node import failures
 
 
@@ -53,7 +55,10 @@ def test_a_plugin_image_that_cannot_be_pulled_is_named(node):
 
 @pytest.mark.exhaustive
 def test_a_pod_that_cannot_open_its_gpu_fails_the_probe_and_is_deleted(node):
-    node.sh("""printf '#!/bin/sh\\nexec runc "$@"\\n' >/usr/bin/nvidia-container-runtime""")
+    spec = json.loads(node.sh(f"cat {PLUGINS_SPEC}"))
+    spec["containerEdits"]["deviceNodes"] = []
+    node.write(f"{PLUGINS_SPEC}.new", json.dumps(spec))
+    node.sh(f"mv {PLUGINS_SPEC}.new {PLUGINS_SPEC}")
     run = node.validate().failed_with("a pod could not open its GPU")
     assert failures(run) == ["cluster.probe"]
     assert "gpunode-probe" not in node.lab.kubectl("get", "pods", "-A")
@@ -66,9 +71,11 @@ def test_a_gpu_that_computes_wrongly_fails_and_a_pods_gpu_is_left_alone(node):
     assert (found["status"], found["remedy"], len(found["gpus"])) == ("fail", "reset", 2)
     create_workload(node, "Pod", "trainer")
     await_pod(node, "trainer", "Running")
-    (idle,) = findings(node, compute="always")["gpu.compute"]["gpus"]
+    ran, _, not_run = findings(node, compute="always")["gpu.compute"]["evidence"].partition("failed earlier")
     in_pod = node.lab.kubectl("exec", "trainer", "--", "nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader")
-    assert not in_pod.strip().lower().endswith(idle)
+    (taken,) = (address for address in found["gpus"] if in_pod.strip().lower().endswith(address))
+    assert [address for address in found["gpus"] if address not in ran] == [taken]
+    assert f"GPU {taken}: allocated to a pod" in not_run
 
 
 @pytest.mark.exhaustive

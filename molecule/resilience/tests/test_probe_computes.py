@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from tests.support.faults import findings, troubles
-
-PLUGINS_SPEC = "/var/run/cdi/k8s.device-plugin.nvidia.com-gpu.json"
+from tests.support.faults import PLUGINS_SPEC, findings, troubles
 
 
 @pytest.mark.exhaustive
