@@ -1,7 +1,7 @@
 """The MIG manager's configs, as groups with a layout."""
 
 from ...module_utils._base.errors import GpuNodeError
-from ...module_utils._gpu import mig_declaration
+from ...module_utils._gpu import mig_declaration, selection
 from . import sources
 from .inventory import add_group
 from .settings import Group, Settings, Translation, Tree, expect
@@ -79,8 +79,8 @@ def _layouts(entries: list[Tree]) -> dict[str, list[Tree]]:
             counts = {profile: count for profile, count in counts.items() if count != 0}
             if entry.get("mig-enabled") and not counts:
                 raise GpuNodeError("It turns MIG on and makes no instance. A layout needs profiles.")
-            if entry.get("devices") == mig_declaration.ALL:
-                profiles = {mig_declaration.ALL: counts}
+            if entry.get("devices") == selection.ALL:
+                profiles = {selection.ALL: counts}
             else:
                 indexes = expect(entry.get("devices"), list, "devices")
                 profiles.update({expect(index, int, "An entry of devices"): counts for index in indexes})
