@@ -122,9 +122,9 @@ def _gpudirect(driver: Settings, beside: Settings) -> Tree:
 
 def _upgrades(policy: Settings) -> Tree:
     policy.lack({"autoUpgrade": "Nothing upgrades by itself. Change the version, and run gpunode.stack.upgrade."})
-    parallel, unavailable = policy.take_as("maxParallelUpgrades", int), policy.text("maxUnavailable")
+    parallel, unavailable = policy.take_as("maxParallelUpgrades", int), policy.text("maxUnavailable") or ""
     # One budget stands for both limits, and 0 upgrades means any number.
-    counts = [count for count in (parallel, int(unavailable) if str(unavailable).isdecimal() else 0) if count]
+    counts = [count for count in (parallel, int(unavailable) if unavailable.isdecimal() else 0) if count]
     if parallel and parallel > 1 and unavailable and not unavailable.isdecimal():
         policy.lose("maxUnavailable", "There is one budget, and it is maxParallelUpgrades. Lower it for a small pool.")
     deletion = policy.within("gpuPodDeletion" if "gpuPodDeletion" in policy.tree else "podDeletion")
@@ -141,7 +141,7 @@ def _upgrades(policy: Settings) -> Tree:
         policy.take("drain")
     policy.spare("drain")
     return given(
-        gpunode_max_unavailable=min(counts) if counts else unavailable,
+        gpunode_max_unavailable=min(counts) if counts else unavailable or None,
         gpunode_drain_wait_for=[selector] if selector else None,
         gpunode_drain_wait_timeout=(selector and wait) or None,
         gpunode_drain_force=deletion.switch("force") or None,
