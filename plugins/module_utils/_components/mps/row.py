@@ -26,6 +26,9 @@ ExecStop=-{_PROGRAM} quit
 ExecStopPost=-{_PROGRAM} release
 Restart=always
 RestartSec=5
+# Each try on a GPU that hangs would leave a process behind.
+StartLimitInterval=600
+StartLimitBurst=5
 LimitNOFILE=65536
 """,
     rule_number=72,
