@@ -28,6 +28,8 @@ _CLIENTS = 8  # at once. Others wait in the kernel's queue, so that no crowd cos
 
 def run(wanted: Settings) -> None:
     """Ends when its program or its settings are replaced, and systemd then starts it anew."""
+    if not wanted.gpu_metrics_file:  # its unit is about to go
+        return
     sources = (Path(sys.argv[0]), settings.PATH)
     started_with, log = stamps(sources), kernel_log.Follower()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

@@ -191,9 +191,10 @@ StartupCPUWeight=10
 def _metrics() -> str:
     return f"""[Unit]
 Description=Sample the GPUs for Prometheus
-{_INSTALLED}
-After={gate.UNIT} {" ".join(table.BOOT_UNITS)}
-# Whoever stops that one to reset a GPU by hand needs this one away too.
+# systemd remembers a removed unit until its next reload, and the containment would start it.
+ConditionPathExists={UNITS / METRICS}
+After={gate.UNIT} {CONTAINMENT} {" ".join(table.BOOT_UNITS)}
+# Whoever stops the containment to reset a GPU by hand needs this one away too.
 PartOf={CONTAINMENT}
 StartLimitIntervalSec=0
 

@@ -192,6 +192,12 @@ def test_the_service_ends_with_its_settings_and_leaves_no_values(node, monkeypat
     assert (seen, node.file.exists()) == (["sampling"], False)
 
 
+def test_a_service_that_is_started_after_it_was_turned_off_does_nothing(node, monkeypatch):
+    monkeypatch.setattr(exporter, "Exporter", lambda _: pytest.fail("it would sample and listen"))
+    exporter.run(settings.Settings(gpu_metrics=False))
+    assert node.gpus.calls() == []
+
+
 def test_a_port_that_is_taken_is_left_alone_until_it_is_free(node, taken_port, capsys):
     port = taken_port.getsockname()[1]
     running = node.start(metrics_listen=f"127.0.0.1:{port}")
