@@ -75,6 +75,7 @@ def calls():
 def node(tmp_path, monkeypatch):
     monkeypatch.setattr(guard, "PATH", tmp_path / "lock")
     monkeypatch.setattr(guard, "PATIENCE", 0)
+    monkeypatch.setattr(guard.locks, "SAMPLING", tmp_path / "sample.lock")
     monkeypatch.setattr(maintenance, "PATH", tmp_path / "maintenance.json")
     monkeypatch.setattr(maintenance, "JOURNAL", tmp_path / "journal.json")
     monkeypatch.setattr(systemd, "is_booted", lambda: True)
