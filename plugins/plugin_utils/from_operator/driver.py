@@ -1,6 +1,7 @@
 """The driver, its extra modules and its upgrade policy, from the policy or from NVIDIADriver objects."""
 
 import re
+from dataclasses import replace
 
 from . import pods
 from .inventory import add_group
@@ -8,6 +9,7 @@ from .settings import Group, Settings, Tree, expect, given
 from .sources import Sources
 
 _VERSION = re.compile(r"(\d{3}(?:\.\d+){0,2})(?:-[a-z].*)?")
+_DEPLOY = "nvidia.com/gpu.deploy.driver"
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
 _VGPU = "vGPU is not set up. Keep such nodes on the Operator."
 
@@ -17,6 +19,21 @@ def translate(policy: Settings, found: Sources) -> Tree:
     if pods.is_off(driver):
         policy.spare("gds", "gdrcopy")
         return {"nvidia_driver_managed": False}
+    # The driver's pod goes only where this label is true. A Node that is being moved has none.
+    others = [node for node, labels in found.nodes.items() if labels.get(_DEPLOY, "true") != "true"]
+    if not others:
+        return _managed(policy, driver, found)
+    found = replace(found, nodes={node: labels for node, labels in found.nodes.items() if node not in others})
+    variables = _managed(policy, driver, found)
+    own = {name: variables.pop(name) for name in list(variables) if name.startswith("nvidia_driver_")}
+    if own:
+        add_group(policy.result, "driver managed", Group(own, list(found.nodes)))
+    group = add_group(policy.result, "driver unmanaged", Group({"nvidia_driver_managed": False}, others))
+    policy.result.remarks.append(f"The group {group} keeps its drivers, since {_DEPLOY} is not true on its Nodes.")
+    return variables
+
+
+def _managed(policy: Settings, driver: Settings, found: Sources) -> Tree:
     has_objects = driver.switch("useNvidiaDriverCRD") or found.policy_kind == "GPUCluster"
     if found.drivers and (has_objects or driver.switch("nvidiaDriverCRD.enabled")):
         variables = _upgrades(driver.within("upgradePolicy"))
@@ -123,6 +140,8 @@ def _gpudirect(driver: Settings, beside: Settings) -> Tree:
 def _upgrades(policy: Settings) -> Tree:
     policy.lack({"autoUpgrade": "Nothing upgrades by itself. Change the version, and run gpunode.stack.upgrade."})
     parallel, unavailable = policy.take_as("maxParallelUpgrades", int), policy.text("maxUnavailable") or ""
+    if parallel is not None or unavailable:  # the other one has the Operator's default
+        parallel, unavailable = 1 if parallel is None else parallel, unavailable or "25%"
     # One budget stands for both limits, and 0 upgrades means any number.
     counts = [count for count in (parallel, int(unavailable) if unavailable.isdecimal() else 0) if count]
     if parallel and parallel > 1 and unavailable and not unavailable.isdecimal():

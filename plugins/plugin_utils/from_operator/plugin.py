@@ -28,10 +28,11 @@ _PLACES_IN_ENV = ("MPS_ROOT", "NVIDIA_DRIVER_ROOT", "NVIDIA_DEV_ROOT", "NVIDIA_C
 
 def translate(policy: Settings, found: Sources) -> Tree:
     plugin = policy.within("devicePlugin")
-    strategy = policy.text("mig.strategy") or ("single" if found.values is not None else None)  # the chart's default
+    of_chart = "single" if found.values is not None else None
+    strategy = _strategy(policy, "mig.strategy") or of_chart
     if pods.is_off(plugin):
         return given(k8s_gpu_stack_device_plugin="external", k8s_gpu_stack_device_plugin_mig_strategy=strategy)
-    strategy = plugin.text("env.MIG_STRATEGY") or strategy
+    strategy = _strategy(plugin, "env.MIG_STRATEGY") or strategy
     secrets = plugin.take_as("imagePullSecrets", list)
     if secrets:
         plugin.result.remarks.append("Copy the device plugin's pull secrets into the namespace kube-system.")
@@ -48,6 +49,15 @@ def translate(policy: Settings, found: Sources) -> Tree:
     )
     pods.spare(plugin)
     return _named({**own, **_pools(plugin, found, own)})
+
+
+def _strategy(part: Settings, path: str) -> str | None:
+    strategy = part.text(path)
+    if strategy not in (None, "none", "single", "mixed"):
+        raise GpuNodeError(
+            f"{part.prefix}{path} is {strategy!r}, so no inventory was made. Give none, single or mixed."
+        )
+    return strategy
 
 
 def _named(settings: Tree) -> Tree:
@@ -134,7 +144,7 @@ def _config(plugin: Settings, name: str, text: object, own: Tree) -> Tree:
     flags = {flag: value for flag, value in given(**flags).items() if flag.replace("-", "_").upper() not in fixed}
     slicing, mps = config.within("sharing.timeSlicing"), config.within("sharing.mps")
     settings = given(
-        mig_strategy=config.text("flags.migStrategy"),
+        mig_strategy=_strategy(config, "flags.migStrategy"),
         flags={**own.get("flags", {}), **flags} if flags else None,
         time_slicing=_replicas(slicing),
         time_slicing_rename=slicing.switch("renameByDefault") or None,

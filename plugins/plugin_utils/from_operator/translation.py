@@ -15,6 +15,8 @@ _ACCEPTED = {
     "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED": "accept-nvidia-visible-devices-envvar-when-unprivileged",
     "ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS": "accept-nvidia-visible-devices-as-volume-mounts",
 }
+_WORKLOAD = "nvidia.com/gpu.workload.config"
+_FOR_MACHINES = ("vm-passthrough", "vm-vgpu")
 # Several are on by default, but run only with sandboxWorkloads.
 _SANDBOX = (
     *("vgpuManager", "vgpuDeviceManager", "vfioManager", "kataManager", "ccManager"),
@@ -26,6 +28,7 @@ def translate(found: Sources) -> Translation:
     result = Translation()
     policy = Settings(found.policy or found.values or {}, result)
     found.nodes = {name: labels for name, labels in found.nodes.items() if _has_gpus(labels)}
+    _leave_out_hypervisors(policy, found)
     if not found.nodes:
         result.remarks.append("No Node with GPUs was given. Put your hosts into the groups.")
     result.everyone.hosts = list(found.nodes)
@@ -45,6 +48,23 @@ def translate(found: Sources) -> Translation:
 
 def _has_gpus(labels: Tree) -> bool:
     return labels.get("nvidia.com/gpu.present") == "true"
+
+
+def _leave_out_hypervisors(policy: Settings, found: Sources) -> None:
+    """Bootstrap would give the driver their GPUs, which virtual machines have."""
+    sandbox = Settings(dict(policy.within("sandboxWorkloads").tree), policy.result, "sandboxWorkloads.")
+    if not sandbox.switch("enabled"):
+        return
+    default = sandbox.text("defaultWorkload")
+    chosen = {node: labels.get(_WORKLOAD) for node, labels in found.nodes.items()}
+    left_out = [
+        node
+        for node, kind in chosen.items()
+        if kind in _FOR_MACHINES or (kind != "container" and default in _FOR_MACHINES)
+    ]
+    found.nodes = {node: labels for node, labels in found.nodes.items() if node not in left_out}
+    if left_out:
+        policy.result.remarks.append(f"These Nodes are for virtual machines, and are left out: {', '.join(left_out)}.")
 
 
 def _toolkit(policy: Settings) -> Tree:
@@ -110,7 +130,8 @@ def _metrics(policy: Settings) -> Tree:
         return given(k8s_gpu_stack_gpu_metrics=False, k8s_gpu_stack_dcgm=has_dcgm or None)
     policy.result.remarks.append(
         "Metrics name pods and need no login, so only the node itself can fetch them until you set "
-        "k8s_gpu_stack_metrics_listen. DCGM is there for the profiling fields alone."
+        "k8s_gpu_stack_metrics_listen. DCGM is there for the profiling fields alone. A node needs NVIDIA's CUDA "
+        "repository for it, so turn k8s_gpu_stack_dcgm off where the driver has another source."
     )
     fields = "Only the exporter's default fields are sampled."
     labels = "Metrics have the labels pod, namespace and container only."

@@ -107,6 +107,9 @@ def cluster(spec, *more):
         ("gds: {version: 2.17.5}", "nvidia_driver_gpudirect", None),
         ("driver: {upgradePolicy: {maxParallelUpgrades: 0, maxUnavailable: 25%}}", "gpunode_max_unavailable", "25%"),
         ("driver: {upgradePolicy: {maxParallelUpgrades: 4, maxUnavailable: 2}}", "gpunode_max_unavailable", 2),
+        ("driver: {upgradePolicy: {maxUnavailable: 50%}}", "gpunode_max_unavailable", 1),
+        ("driver: {upgradePolicy: {maxUnavailable: 8}}", "gpunode_max_unavailable", 1),
+        ("driver: {upgradePolicy: {maxParallelUpgrades: 0}}", "gpunode_max_unavailable", "25%"),
         ("driver: {upgradePolicy: {gpuPodDeletion: {force: true}}}", "gpunode_drain_force", True),
         ("driver: {upgradePolicy: {podDeletion: {deleteEmptyDir: yes}}}", "gpunode_drain_delete_emptydir_data", True),
         ("driver: {upgradePolicy: {waitForCompletion: {podSelector: a=b}}}", "gpunode_drain_wait_for", ["a=b"]),
@@ -156,6 +159,7 @@ def test_a_setting_gets_its_equal(translate, values, name, value):
         ("devicePlugin: {env: [{name: DEVICE_ID_STRATEGY, value: x}]}", "devicePlugin.env.DEVICE_ID_STRATEGY"),
         ("dcgmExporter: {config: {name: mine}}", "dcgmExporter.config"),
         ("sandboxWorkloads: {enabled: true}", "sandboxWorkloads"),
+        ("driver: {upgradePolicy: {maxParallelUpgrades: 10}}", "driver.upgradePolicy.maxUnavailable"),
         ("migManager: {env: [{name: WITH_REBOOT, value: 'true'}]}", "migManager.env.WITH_REBOOT"),
         ("nextYear: {feature: {enabled: true}}", "nextYear.feature.enabled"),
     ],
@@ -305,3 +309,44 @@ def test_bad_input_is_refused_and_prints_no_inventory(save, capsys, documents, m
     assert not out
     assert message in err
     assert "hunter2" not in err
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "hosts"),
+    [
+        ({"enabled": False, "defaultWorkload": "vm-vgpu"}, ["plain", "pods", "machines"]),
+        ({"enabled": True}, ["plain", "pods"]),
+        ({"enabled": True, "defaultWorkload": "vm-vgpu"}, ["pods"]),
+    ],
+)
+def test_nodes_for_virtual_machines_are_left_out(translate, sandbox, hosts):
+    chosen = [node("pods", gpu_workload_config="container"), node("machines", gpu_workload_config="vm-passthrough")]
+    printed = translate(cluster({"sandboxWorkloads": sandbox}, node("plain"), *chosen))
+    assert list(printed.top["hosts"]) == hosts
+    assert ("machines" in printed.comments.partition("left out")[2].partition(".")[0]) == sandbox["enabled"]
+
+
+@pytest.mark.parametrize("by_object", [False, True])
+def test_a_driver_that_is_not_the_operators_stays_unmanaged(translate, by_object):
+    nodes = [node(value, gpu_deploy_driver=value) for value in ("pre-installed", "false", "true")]
+    objects = [thing("NVIDIADriver", "all", spec={"version": "580.95.05"})] * by_object
+    spec = {"driver": {"version": "580.95.05", "useNvidiaDriverCRD": by_object}}
+    printed = translate(cluster(spec, *nodes, *objects))
+    assert "nvidia_driver_version" not in printed.variables
+    assert {
+        (*group["hosts"],): (group["vars"].get("nvidia_driver_managed"), group["vars"].get("nvidia_driver_version"))
+        for group in printed.groups.values()
+    } == {("pre-installed", "false"): (False, None), ("true",): (None, "580.95.05")}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "mig: {strategy: Mixed}",
+        "devicePlugin: {env: [{name: MIG_STRATEGY, value: mixed.}]}",
+        "devicePlugin: {enabled: false}\nmig: {strategy: both}",
+    ],
+)
+def test_a_mig_strategy_that_does_not_exist_is_refused(save, capsys, values):
+    assert main(save(values)) == 1
+    assert "none, single or mixed" in capsys.readouterr().err
