@@ -11,6 +11,7 @@ from .._base import findings, records
 from .._base.errors import GpuNodeError
 from .._base.files import write_atomically
 from .._components.labels import wish
+from .._gpu import state
 from .._host import locks, systemd
 from .._kubelet import kubelet, node_labels, startup_taint
 from .._kubelet.api import RefusedError
@@ -46,6 +47,8 @@ def gather_first() -> None:
     """After a boot. The gate does not, since the kubelet waits for it, and the watch's first run is minutes away."""
     if _path().exists() or reports.WATCH.exists() or not wish.PATH.exists() or locks.UNFIT.exists():
         return
+    if not state.loaded():  # nvidia-smi would load it
+        return
 
     def look(machine: Machine) -> findings.Finding:
         return findings.ok(f"{len(gather(machine))} labels")
@@ -65,8 +68,9 @@ def publish(own: OwnNode) -> None:
         # In turn, so that old ones never overwrite those of a validation.
         with locks.editing(reports.DIRECTORY):
             labels = records.read_unless_damaged(_path(), lambda it: dict(it["labels"]), so="the labels are unknown")
-            if labels:
-                own.change(partial(node_labels.patch, wanted=labels), own.get())
+            wanted = labels if wish.PATH.exists() else {}
+            if wanted is not None:
+                own.change(partial(node_labels.patch, wanted=wanted), own.get())
     except RefusedError as error:
         if error.status not in (403, 422):  # another try would not help
             raise
@@ -79,7 +83,7 @@ def after_validation(machine: Machine) -> dict[str, Any]:
     if not systemd.is_booted():
         return told
     try:
-        if machine.has_heard_the_driver:
+        if machine.has_heard_the_driver or not wish.PATH.exists():
             told["labels"] = gather(machine)
         if told["labels"] is not None and (kubelet.kubeconfig() or machine.kubelet.joined):
             own = OwnNode.connect()

@@ -11,16 +11,17 @@ from pathlib import Path
 from .._base import waiting
 from .._base.errors import GpuNodeError
 from .._components.component import Gauge
-from .._gpu import smi, state, telemetry, xid
+from .._gpu import gpu_users, smi, state, telemetry, xid
 from .._gpu.smi_report import Gpu
 from .._gpu.telemetry import FIELDS, Reading, Slice, Values
 from .._host import commands, locks, processes, system
-from .._kubelet import allocations, kubelet
+from .._kubelet import allocations, kubelet, pod_resources
 from .._stack import guard
 from . import examination, metrics
 
 CONTROL_DEVICE = Path("/dev/nvidiactl")
 _EXPORTER = "dcgm-exporter"
+_EXPORTERS_MOUNT = Path("/var/lib/kubelet/pod-resources")  # in its pod, whatever the kubelet's root directory
 _FULL_REPORT_EVERY = 300
 _BRIEF = 5  # for a short step of someone else's, and for the kubelet
 Labels = Mapping[str, str]
@@ -46,6 +47,7 @@ class Sampler:
         self._report: dict[str, Gpu] = {}  # by UUID
         self._report_at = 0.0
         self._kubelet = kubelet.Kubelet(running=False, joined=False)
+        self._kubelet_at = 0.0
         self._log = xid.Log()
         self._last_xids: dict[str, int] = {}  # by slot
         self._has_hung = False
@@ -61,6 +63,9 @@ class Sampler:
 
     def sample(self) -> str:
         waiting.poll(guard.other, lambda who: not who, timeout=_BRIEF)
+        with self._excusing("The kubelet's settings"):
+            if not self._kubelet.running or time.monotonic() >= self._kubelet_at:  # at a boot, it starts after us
+                self._kubelet, self._kubelet_at = kubelet.observe(), time.monotonic() + _FULL_REPORT_EVERY
         with self._excusing("The GPUs"):
             # Asked with the lock held: whoever takes a permit after that waits for the lock.
             with locks.held(locks.SAMPLING, _BRIEF):
@@ -81,7 +86,9 @@ class Sampler:
             return Status.PAUSED
         if not (state.loaded() and CONTROL_DEVICE.exists()):  # nvidia-smi would load it, and make the device files
             return Status.NO_DRIVER
-        if any(process.name == _EXPORTER for process in processes.running()):
+        sockets = Path(self._kubelet.root_dir, pod_resources.SOCKET).parent
+        exporters = (process for process in processes.running() if process.name == _EXPORTER)
+        if any(gpu_users.serves_the_node(process, _EXPORTERS_MOUNT, sockets) for process in exporters):
             return Status.STANDING_BACK
         self._has_hung = self._has_hung and bool(examination.stuck_in_driver())
         return Status.FAILING if self._has_hung else None
@@ -102,7 +109,7 @@ class Sampler:
             readings = telemetry.read(self._refused)
             has_mig, is_due = any(each.is_partitioned for each in readings), time.monotonic() >= self._report_at
             if is_due:
-                self._report_at, self._kubelet = time.monotonic() + _FULL_REPORT_EVERY, kubelet.observe()
+                self._report_at = time.monotonic() + _FULL_REPORT_EVERY
             listing = self._ask_for_more(has_mig=has_mig) if has_mig or is_due else ""
         except commands.CommandTimeoutError:
             self._has_hung = True

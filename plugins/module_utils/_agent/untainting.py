@@ -24,7 +24,7 @@ def lift_if_fit(own: OwnNode, settings: Settings) -> None:
 
         # The gate runs before there is a plugin. A failure of this look is not published, since that is just starting.
         report = watch.check(settings, _LOOK, is_timed=True)
-        if report.failures:
+        if report.failures or (report.findings and not _has_seen_the_offer(report)):  # without GPUs there are none
             raise GpuNodeError(f"The taint {startup_taint.KEY} stays while the node is {report.summary}")
         labelling.publish(own)
     try:

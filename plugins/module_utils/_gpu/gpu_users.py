@@ -40,6 +40,19 @@ def pod_uid(process: Process) -> str:
     return found[1].replace("_", "-") if found else ""
 
 
+def serves_the_node(process: Process, mount: Path, source: Path) -> bool:
+    """False in a pod that lacks this directory of the kubelet: a job can run any program, or a cluster of its own."""
+    if not pod_uid(process):
+        return True
+    root, inside = process.directory / "root", mount.relative_to("/")
+    try:
+        # A link in the container would be followed from our root.
+        is_linked = any((root / part).is_symlink() for part in (inside, *inside.parents) if part.name)
+        return not is_linked and os.path.samefile(root / inside, source)
+    except OSError:
+        return False
+
+
 def pod_name(uid: str, logs: Path = Path("/var/log/pods")) -> str:
     """The kubelet names a pod's log directory NAMESPACE_NAME_UID, so this needs no credentials."""
     return next(("/".join(path.name.split("_")[:2]) for path in logs.glob(f"*_{uid}")), uid)
@@ -52,7 +65,7 @@ def holders() -> list[Process]:
 
 
 def _is_checking(process: Process) -> bool:
-    ours = re.search(r"(?m)/gpunode-(gate|recover|watch|contain|metrics)\.service$", process.cgroups())
+    ours = re.search(r"(?m)/gpunode-(gate|recover|watch|contain|metrics|publish)\.service$", process.cgroups())
     return bool(ours) and process.cgroups() != Process(os.getpid(), "").cgroups()
 
 

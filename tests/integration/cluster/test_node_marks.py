@@ -14,7 +14,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._base.plan import Pl
 from ansible_collections.gpunode.stack.plugins.module_utils._components import table
 from ansible_collections.gpunode.stack.plugins.module_utils._components.departure import Departure
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import discovery, wish
-from ansible_collections.gpunode.stack.plugins.module_utils._gpu import smi
+from ansible_collections.gpunode.stack.plugins.module_utils._gpu import smi, state
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.smi_report import Gpu
 from ansible_collections.gpunode.stack.plugins.module_utils._host import processes
 from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import kubelet, node_labels, startup_taint
@@ -40,6 +40,7 @@ def node(machine, monkeypatch):  # noqa: F811
     machine.gpu = Gpu("0000:01:00.0", "NVIDIA H100 (PCIe)", driver="580.95.05")
     monkeypatch.setattr(table, "CHECKS", (*table.CHECKS, findings.Check("responds", responds, ("driver.loaded",))))
     monkeypatch.setattr(smi, "gpus", lambda: [machine.gpu] * 2)
+    monkeypatch.setattr(state, "loaded", lambda: state.Module(machine.gpu.driver, "open"))
     monkeypatch.setattr(discovery, "_capabilities", dict)
     monkeypatch.setattr(processes, "running", list)
     monkeypatch.setattr(kubelet, "observe", lambda: kubelet.Kubelet(running=True, joined=True, node_name="gpu1"))
@@ -105,7 +106,9 @@ def test_labels_come_after_a_boot_and_go_when_they_are_turned_off(node):
     boot()
     assert labels(node)[COUNT] == "2"
     wish.PATH.unlink()
+    node.broken = {"driver"}
     node.validate(probe=False)
+    assert labels(node) == {}
     boot()
     assert labels(node) == {}
 

@@ -13,7 +13,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._agent import examin
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu import smi, state
 from ansible_collections.gpunode.stack.plugins.module_utils._host import locks
 from ansible_collections.gpunode.stack.plugins.module_utils._host.processes import Process
-from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import claims, pod_resources
+from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import claims, kubelet, pod_resources
 from ansible_collections.gpunode.stack.plugins.module_utils._stack import guard, maintenance
 from tests.lab.host import wait_for
 from tests.support.prometheus import get
@@ -114,6 +114,7 @@ def test_it_keeps_off_the_gpus_and_drops_their_values(node, monkeypatch, cause, 
     assert status(sample(node, running)) == "sampling"
     node.gpus.calls()
     monkeypatch.setattr(sampling, "_BRIEF", 0)
+    monkeypatch.setattr(Process, "cgroups", lambda _: "0::/system.slice/nvidia-dcgm-exporter.service\n")
     {
         "upgrade": lambda: maintenance.take("a rollout", 600),
         "module": lambda: monkeypatch.setattr(state, "loaded", lambda: None),
@@ -122,6 +123,26 @@ def test_it_keeps_off_the_gpus_and_drops_their_values(node, monkeypatch, cause, 
     }[cause]()
     text = sample(node, running)
     assert (status(text), "DCGM" in text + get(node.port, "/metrics"), node.gpus.calls()) == (expected, False, [])
+
+
+def test_a_jobs_own_exporter_does_not_take_the_nodes_metrics_away(node, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling.processes, "running", lambda: [Process(7, "dcgm-exporter")])
+    monkeypatch.setattr(Process, "cgroups", lambda _: f"0::/kubepods/pod{'a' * 32}/c\n")
+    monkeypatch.setattr(Process, "directory", tmp_path)
+    running = node.start()
+    assert status(sample(node, running)) == "sampling"
+    (tmp_path / "root").symlink_to("/")
+    monkeypatch.setattr(sampling, "_EXPORTERS_MOUNT", (node.root / pod_resources.SOCKET).parent)
+    assert status(sample(node, running)) == "standing_back"
+
+
+def test_a_kubelet_that_starts_after_the_sampler_is_found_by_the_next_sample(node, monkeypatch):
+    node.pods.append(pod("trainer", node.gpus.uuid(0)))
+    running = node.start()
+    with monkeypatch.context() as booting:
+        booting.setattr(kubelet, "observe", lambda: kubelet.Kubelet(False, False, root_dir=str(node.root / "none")))
+        sample(node, running)
+    assert ("trainer", "gpu1", 0) in series(sample(node, running), "DEV_GPU_UTIL", "pod", "hostname")
 
 
 @pytest.mark.skipif(os.geteuid(), reason="only root takes the guard's lock")

@@ -16,7 +16,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._components.componen
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import discovery, rules, wish
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels.row import Labels
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels.wish import LabelWish, Offer
-from ansible_collections.gpunode.stack.plugins.module_utils._gpu import gpu_users, pci, smi, smi_report
+from ansible_collections.gpunode.stack.plugins.module_utils._gpu import access, gpu_users, pci, smi, smi_report
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.smi_report import Gpu
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.traits import Traits
 from ansible_collections.gpunode.stack.plugins.module_utils._host import commands, processes
@@ -279,6 +279,7 @@ def test_the_plugin_that_runs_is_believed_unless_ours_is_about_to_be_replaced(no
     (tmp_path / "stat").write_bytes(Path("/proc/self/stat").read_bytes())
     environment, config = {"CONFIG_FILE": "/config/config.yaml"}, tmp_path / "root/available"
     plugin = SimpleNamespace(name=gpu_users.PLUGIN, directory=tmp_path, environment=lambda: environment, arguments=list)
+    plugin.cgroups = lambda: "0::/system.slice/plugin.service\n"
     monkeypatch.setattr(processes, "running", lambda: [plugin])
     config.write_bytes(
         b"\xef\xbb\xbfflags:\r\n  migStrategy: single # all\r\nsharing:\r\n  timeSlicing:\r\n"
@@ -304,3 +305,27 @@ def test_the_plugin_that_runs_is_believed_unless_ours_is_about_to_be_replaced(no
     config.write_text("sharing: [1]")
     with pytest.raises(GpuNodeError, match="does not say how the GPUs are shared"):
         says()
+
+
+@pytest.mark.parametrize(("sockets", "strategy"), [("mounted", "mixed"), ("its own", None), ("linked", None)])
+def test_a_plugin_in_a_pod_is_believed_only_if_it_has_the_kubelets_sockets(
+    node, tmp_path, monkeypatch, sockets, strategy
+):
+    """A job can run a cluster of its own, with a plugin of its own."""
+    real, directory = tmp_path / "kubelet/device-plugins", tmp_path / "process"
+    inside = directory / f"root{real}"
+    real.mkdir(parents=True)
+    directory.mkdir()
+    if sockets == "mounted":
+        (directory / "root").symlink_to("/")
+    elif sockets == "linked":
+        inside.parent.parent.mkdir(parents=True)
+        inside.parent.symlink_to(real.parent)
+    else:
+        inside.mkdir(parents=True)
+    plugin = SimpleNamespace(name=gpu_users.PLUGIN, directory=directory, arguments=list)
+    plugin.environment, plugin.cgroups = lambda: {"MIG_STRATEGY": "mixed"}, lambda: f"0::/kubepods/pod{'a' * 32}/c\n"
+    monkeypatch.setattr(access, "PLUGIN_SOCKETS", real)
+    monkeypatch.setattr(processes, "running", lambda: [plugin])
+    plan(plugin="external").apply()
+    assert discovery.labels([card().gpu], wish.read()).get("nvidia.com/mig.strategy") == strategy
