@@ -56,6 +56,9 @@ class OwnNode:
             merged = {**self.labels, **patch["metadata"]["labels"]}
             self.labels = {key: value for key, value in merged.items() if value is not None}
 
+    def change(self, patch_for, node):
+        self.patch(patch_for(node))
+
     def patch_condition(self, condition):
         self.conditions = [condition]
 

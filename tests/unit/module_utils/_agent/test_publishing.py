@@ -40,6 +40,9 @@ class OwnNode:
     def failed_pods(self):
         return []
 
+    def change(self, patch_for, node):
+        self.patch(patch_for(node))
+
     def patch_condition(self, condition):
         self.node["status"]["conditions"] = [condition]
 
