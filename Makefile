@@ -76,6 +76,7 @@ docs: $(VENV)
 	python scripts/variables_page.py > docs/variables.md
 	python scripts/compatibility_page.py > docs/compatibility.md
 	python scripts/modules_page.py > docs/modules.md
+	python scripts/checks_page.py > docs/checks.md
 
 lock: $(VENV)
 	$(LOCK) --group dev --output-file requirements-dev.lock

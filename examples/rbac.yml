@@ -4,7 +4,7 @@
 #
 #   kubectl apply -f examples/rbac.yml
 #
-# docs/awx.md says how to get a token for it: one that lasts, for AWX and schedules, or one for a single run.
+# docs/credentials.md says how to get a token for it: one that lasts, for AWX and schedules, or one for a single run.
 #
 # For an account that can create no pod at all, leave the probe's part out, and set k8s_gpu_stack_probe=false:
 #

@@ -10,7 +10,7 @@ metadata:
     kops.k8s.io/cluster: cluster.example.com
 spec:
   role: Node
-  # EKS runs g4dn, g5 and g5g with the GSP firmware off. For those settings, see docs/driver.md#kernel-modules.
+  # EKS runs g4dn, g5 and g5g with the GSP firmware off. For those settings, see docs/driver.md#module-options.
   machineType: g5.xlarge
   minSize: 1
   maxSize: 4

@@ -1,4 +1,4 @@
-"""A GPU node and its cluster, without a GPU. See docs/lab.md."""
+"""A GPU node and its cluster, without a GPU. See internals/lab.md."""
 
 from .containers import BUSYBOX_IMAGE, PLUGIN_IMAGE
 from .host import LabError

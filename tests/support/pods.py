@@ -1,4 +1,4 @@
-"""A pod that uses a GPU, written as the README shows it."""
+"""A pod that uses a GPU."""
 
 import json
 

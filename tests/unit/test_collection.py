@@ -47,7 +47,7 @@ def test_the_wheel_and_the_tarball_agree():
     assert (ROOT / "requirements.txt").read_text().split() == libraries
 
 
-@pytest.mark.parametrize("page", ["variables", "modules", "compatibility"])
+@pytest.mark.parametrize("page", ["variables", "modules", "compatibility", "checks"])
 def test_the_generated_pages_are_current(page):
     written = run(sys.executable, ROOT / f"scripts/{page}_page.py", PYTHONPATH=str(ROOT / ".dev")).succeeded().output
     assert (ROOT / f"docs/{page}.md").read_text() == written, "run `make docs`"

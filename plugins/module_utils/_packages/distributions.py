@@ -1,4 +1,4 @@
-"""All that differs between distributions, as data. docs/distributions.md cites the packaging."""
+"""All that differs between distributions, as data. internals/packages.md cites the packaging."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ argument_specs:
         type: bool
         default: false
       container_toolkit_repository_url:
-        description: 'URL of a mirror of NVIDIA''s repository: the directory that holds gpgkey.'
+        description: 'URL of a mirror of NVIDIA''s repository: the directory that has gpgkey.'
         type: str
       container_toolkit_repository_key_url:
         description: URL of the repository's signing key, if it is not where NVIDIA keeps it.
@@ -22,7 +22,7 @@ argument_specs:
         description: Fingerprint of the signing key, if it is not NVIDIA's.
         type: str
       container_toolkit_repository_proxy:
-        description: An HTTP proxy for this repository alone. It may hold a password.
+        description: An HTTP proxy for this repository alone. It may have a password.
         type: str
         no_log: true
       container_toolkit_repository_directory:

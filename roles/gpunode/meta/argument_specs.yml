@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Look at a node, and hold the settings that the roles share
+    short_description: Look at a node, and keep the settings that the roles share
     description: Refuses misspelt variables, and publishes what the node is as gpunode_node. The other roles import it.
     options:
       gpunode_hosts:
@@ -45,7 +45,7 @@ argument_specs:
         type: bool
         default: false
       gpunode_report_dir:
-        description: A directory on the controller. validate and upgrade write their report there as JSON, JUnit and HTML.
+        description: A directory on the controller. validate, upgrade and heal write their report there as JSON, JUnit and HTML.
         type: str
       gpunode_report_filter:
         description: A JMESPath expression on the list of nodes, which chooses those that the report shows. It does not
@@ -144,7 +144,7 @@ argument_specs:
         type: dict
         default: {}
       gpunode_stop_services:
-        description: Units that hold the GPUs, to stop for a reload and start again. NVIDIA's own are known.
+        description: Units that use the GPUs, to stop for a reload and start again. NVIDIA's own are known.
         type: list
         elements: str
         default: []

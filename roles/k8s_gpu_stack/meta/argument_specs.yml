@@ -108,11 +108,11 @@ argument_specs:
         description: Where a kubelet that is not running yet will read static pods. Found for kubeadm, kops, k3s and RKE2.
         type: str
       k8s_gpu_stack_labels:
-        description: Give the Node the C(nvidia.com) labels of GPU Feature Discovery, unless that runs there.
+        description: Give the Node the nvidia.com labels of GPU Feature Discovery, unless that runs there.
         type: bool
         default: true
       k8s_gpu_stack_presence_labels:
-        description: Also set C(nvidia.com/gpu.present) and C(feature.node.kubernetes.io/pci-10de.present). The
+        description: Also set nvidia.com/gpu.present and feature.node.kubernetes.io/pci-10de.present. The
           DaemonSets of NVIDIA's charts go to every Node that has one of them.
         type: bool
         default: false
@@ -175,7 +175,7 @@ argument_specs:
         default: 300
       k8s_gpu_stack_survive_reset:
         description: >-
-          Let GPU pods live through a reset in place. Needs the gate, and the plugin as a static pod. `auto` does so
+          Let GPU pods survive an undrained reboot. Needs the gate, and the plugin as a static pod. `auto` does so
           wherever it can work, `true` is refused where it cannot, and `false` never does.
         type: raw
         default: auto

@@ -49,7 +49,7 @@ argument_specs:
         description: Path on the node of that key's certificate.
         type: str
       nvidia_driver_repository_url:
-        description: 'URL of a mirror of NVIDIA''s repository: the directory that holds InRelease or repodata.'
+        description: 'URL of a mirror of NVIDIA''s repository: the directory that has InRelease or repodata.'
         type: str
       nvidia_driver_repository_key_url:
         description: URL of the repository's signing key, if it is not where NVIDIA keeps it.
@@ -58,7 +58,7 @@ argument_specs:
         description: Fingerprint of the signing key, if it is not NVIDIA's.
         type: str
       nvidia_driver_repository_proxy:
-        description: An HTTP proxy for this repository alone. It may hold a password.
+        description: An HTTP proxy for this repository alone. It may have a password.
         type: str
         no_log: true
       nvidia_driver_repository_directory:

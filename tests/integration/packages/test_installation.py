@@ -1,11 +1,14 @@
 """The collection, installed in each documented way and run outside the checkout."""
 
+import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.ansible_runs import ROOT, run
+from tests.support.manual import Reader
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +58,15 @@ def galaxy_install(source, directory):
     run("ansible-galaxy", "collection", "install", source, cwd=directory, **env).succeeded()
 
 
-@pytest.mark.parametrize("form", ["{}", pytest.param("git+file://{}", marks=pytest.mark.exhaustive)])
-def test_with_pip(clone, sealed, tmp_path, form):
+def test_as_the_manual_says(clone, sealed, tmp_path):
+    """The reader's home is new, and pip keeps the settings of ours."""
+    settings = {"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config"))}
+    Reader(clone, HOME=str(tmp_path), PIP_COMPILE="false", **settings).follow("getting-started", "Install")
+    assert_runs(sealed, tmp_path, f"{tmp_path}/gpunode/bin/")
+
+
+@pytest.mark.exhaustive
+def test_from_git_with_pip(clone, sealed, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv").succeeded()
-    run(tmp_path / "venv/bin/pip", "install", "--no-compile", form.format(clone)).succeeded()
+    run(tmp_path / "venv/bin/pip", "install", "--no-compile", f"git+file://{clone}").succeeded()
     assert_runs(sealed, tmp_path, f"{tmp_path}/venv/bin/")

@@ -1,6 +1,6 @@
 """Stand-ins for the repositories of Ubuntu and Enterprise Linux, and NVIDIA's for them.
 
-Names and dependencies follow the packaging that docs/distributions.md cites. The kernels are empty, and the module is
+Names and dependencies follow the packaging that internals/packages.md cites. The kernels are empty, and the module is
 an object file with a version and a licence: enough for real DKMS, depmod and modinfo.
 """
 
