@@ -55,9 +55,9 @@ options:
     type: bool
     default: false
   selector:
-    description: A label selector for the Nodes that the budget is about. Left out, it is C(gpunode.stack/device-plugin)
-      or C(nvidia.com/gpu.present=true) if this Node has that label, and otherwise all Nodes, of which a percentage is
-      refused.
+    description: A label selector for the Nodes that the budget is about. Left out, they are those with
+      C(gpunode.stack/device-plugin) or C(gpunode.stack/dra), or else C(nvidia.com/gpu.present=true), if this Node has
+      such a label. Otherwise they are all Nodes, of which a percentage is refused.
     type: str
   topology:
     description: A Node label, such as C(nvidia.com/gpu.clique). Nodes that share its value count as one in O(budget),

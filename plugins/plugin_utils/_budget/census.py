@@ -1,7 +1,7 @@
-"""Count the Nodes that are down, in one request however many there are, and admit a node on that count."""
+"""Count the Nodes that are down, in one request a selector however many there are, and admit a node on that count."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...module_utils._base.errors import GpuNodeError
@@ -9,6 +9,7 @@ from .._kube.api import Api, Object
 from .._kube.names import DRA_LABEL, PLUGIN_LABEL
 from .ledger import Census, Ledger
 
+EVERY_NODE = ("",)
 # As `kubectl get nodes` asks: a row of some 150 bytes for each Node, whose object has ten thousand or more.
 _TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
 _LARGEST_CLUSTER = 5000
@@ -24,8 +25,8 @@ class _Row(NamedTuple):
 class Admission:
     """Whether one node may have a slot. It counts when a slot might be granted, and seldom otherwise."""
 
-    def __init__(self, api: Api, selector: str, name: str, group: str = "") -> None:
-        self._api, self._selector, self._name, self._group = api, selector, name, group
+    def __init__(self, api: Api, selectors: Sequence[str], name: str, group: str = "") -> None:
+        self._api, self._selectors, self._name, self._group = api, selectors, name, group
         self._topology = ""  # of the last census
         self._census: Census | None = None
         self._taken = 0.0
@@ -52,9 +53,9 @@ class Admission:
         # After the ledger was read: a node that has left it since may have stayed down, but then our write fails.
         is_current = age < _FRESH_SECONDS and (ledger.releases, abandoned) == (self._releases, self._abandoned)
         if self._census is None or not is_current:
-            self._census = take(self._api, self._selector, [self._name, *ledger.slots, *ledger.failures], topology)
+            self._census = take(self._api, self._selectors, [self._name, *ledger.slots, *ledger.failures], topology)
             self._taken, self._releases, self._abandoned = time.monotonic(), ledger.releases, abandoned
-        self._most_slots, ledger.size = len(ledger.slots), self._census.units
+        self._most_slots, ledger.size = len(ledger.slots), ledger.units_in(self._census, me)
         ledger.reap(self._census, now)
         if own:  # it says from whom the node is taken over
             ledger.slots[self._name] = own
@@ -62,13 +63,12 @@ class Admission:
         return self._refusal
 
 
-def selector_for(node: Object) -> str:
-    """The GPU nodes, by a label that they keep while they are down. With no such label, all Nodes."""
+def selectors_for(node: Object) -> tuple[str, ...]:
+    """The GPU nodes are those that any of these matches, by labels that they keep while they are down."""
     labels = node["metadata"].get("labels", {})
-    for ours in (PLUGIN_LABEL, DRA_LABEL):
-        if ours in labels:
-            return ours
-    return "nvidia.com/gpu.present=true" if labels.get("nvidia.com/gpu.present") == "true" else ""
+    if PLUGIN_LABEL in labels or DRA_LABEL in labels:
+        return PLUGIN_LABEL, DRA_LABEL
+    return ("nvidia.com/gpu.present=true",) if labels.get("nvidia.com/gpu.present") == "true" else EVERY_NODE
 
 
 def group_of(node: Object, topology: str) -> str:
@@ -76,9 +76,13 @@ def group_of(node: Object, topology: str) -> str:
     return f"{topology}={value}" if value else ""
 
 
-def take(api: Api, selector: str, also: Iterable[str], topology: str = "") -> Census:
-    """`also` are Nodes that count even if the selector misses them, unless they have been deleted."""
-    tables = api.pages("/api/v1/nodes", _LARGEST_CLUSTER, label_selector=selector or None, **_as_table(topology))
+def take(api: Api, selectors: Sequence[str], also: Iterable[str], topology: str = "") -> Census:
+    """`also` are Nodes that count even if the selectors miss them, unless they have been deleted."""
+    tables = (
+        table
+        for each in selectors
+        for table in api.pages("/api/v1/nodes", _LARGEST_CLUSTER, label_selector=each or None, **_as_table(topology))
+    )
     return _with(api, _rows(api, tables, topology), also, topology)
 
 

@@ -55,11 +55,6 @@ class Census:
     down: frozenset[str]
     groups: Mapping[str, str] = field(default_factory=dict)  # by Node that has the topology label, as LABEL=VALUE
 
-    @property
-    def units(self) -> int:
-        """Nodes that share a group count as one."""
-        return self.size - len(self.groups) + len(set(self.groups.values()))
-
 
 @dataclass
 class Controller:
@@ -220,6 +215,17 @@ class Ledger:
         labels = {self.topologies.get(name, "") for name in self._binding(me)}
         return labels.pop() if len(labels) == 1 else ""
 
+    def units_in(self, census: Census, me: str) -> int:
+        """What a percentage is of. A Node that is down may have lost its label, and must not count as one more."""
+        if not (topology := self.topology(me)):
+            return census.size
+        of_slots = {
+            node: group for node in self.slots if (group := self.groups.get(node, "")).startswith(f"{topology}=")
+        }
+        groups = {**census.groups, **of_slots}
+        alone = census.size - len(groups.keys() | (census.down - self.slots.keys()))
+        return len(set(groups.values())) + max(0, alone)
+
     def has_at_work(self, group: str) -> bool:
         return any(self.groups.get(node) == group and self.is_live(slot.holder) for node, slot in self.slots.items())
 
@@ -248,12 +254,13 @@ class Ledger:
             return f"the canary goes first ({self._describe(trying)})"
         if slot and (census is None or node in census.down):
             return ""
-        allowed = self._allowed(me, census.units if census else self.size)
+        allowed = self._allowed(me, self.units_in(census, me) if census else self.size)
         down = set(counted) | census.down if census else set()
         if leaves_no_room(live, allowed):
             return f"the budget of {allowed} is in use ({self._describe(live)})"
         # Nodes that nobody works on may stay down for weeks, and must not keep an unfit one from being healed.
-        if leaves_no_room(down, allowed) and (live or target != HEALING):
+        is_over = bool(census) and node not in down and len(units(down)) > allowed  # and its group is among them
+        if (is_over or leaves_no_room(down, allowed)) and (live or target != HEALING):
             return f"the budget of {allowed} is in use ({self._describe(down)})"
         return ""
 

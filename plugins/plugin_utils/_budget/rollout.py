@@ -95,7 +95,7 @@ class Rollout:
 
     def join(self, name: str) -> dict[str, Any]:
         node = nodes.named(self._api, name).node
-        self._selector(name, node)  # so that a plan refuses what the rollout would
+        self._selectors(name, node)  # so that a plan refuses what the rollout would
         is_cordoned = cordon.owner(node) == "upgrade"
         facts = {"holder": self.holder, "cleared_halt": False, "interrupted": is_cordoned, "previous_phase": ""}
 
@@ -120,7 +120,7 @@ class Rollout:
         started = time.monotonic()
         node = nodes.named(self._api, name).node if self._settings.topology else None
         group = census.group_of(node, self._settings.topology) if node else ""
-        admission = census.Admission(self._api, self._selector(name, node), name, group)
+        admission = census.Admission(self._api, self._selectors(name, node), name, group)
         slot = Slot(self.holder, "", "", canary=False)
 
         def attempt(ledger: Ledger) -> str:
@@ -205,16 +205,16 @@ class Rollout:
         self._persist("", attempt)
         return facts
 
-    def _selector(self, name: str, node: Object | None = None) -> str:
+    def _selectors(self, name: str, node: Object | None = None) -> tuple[str, ...]:
         if self._settings.selector is not None:
-            return self._settings.selector
-        selector = census.selector_for(node or nodes.named(self._api, name).node)
-        if not selector and "%" in self._policy.budget:
+            return (self._settings.selector,)
+        selectors = census.selectors_for(node or nodes.named(self._api, name).node)
+        if selectors == census.EVERY_NODE and "%" in self._policy.budget:
             raise GpuNodeError(
                 f"No label marks {name} as a GPU Node, so {self._policy.budget} would be of the whole cluster, and "
                 "could be all of its GPUs. Set gpunode_rollout_selector (the module's selector), or give a number."
             )
-        return selector
+        return selectors
 
     def _until(self, duration: float) -> int:
         if duration < 1:

@@ -16,11 +16,11 @@ _HEALTHY = "GPUHealthy"
 
 def objection(member: Member, selector: str | None, limit: str, found_unfit: int) -> str:
     """The cluster is asked, so that job slices and --limit hide no node. `found_unfit` is this run's own count."""
-    selector = selector or census.selector_for(member.node)
-    size, names = census.take(member.api, selector, [member.name]).size, []
+    selectors = (selector,) if selector else census.selectors_for(member.node)
+    size, names = census.take(member.api, selectors, [member.name]).size, []
     if found_unfit <= allowance(limit, size):  # or each of hundreds would list every Node in full
-        listed = member.api.list("/api/v1/nodes", label_selector=selector or None)
-        fleet = {node["metadata"]["name"]: node for node in listed if selector or _has_gpus(node)}
+        listed = (node for each in selectors for node in member.api.list("/api/v1/nodes", label_selector=each or None))
+        fleet = {node["metadata"]["name"]: node for node in listed if any(selectors) or _has_gpus(node)}
         names = sorted({member.name, *(name for name, node in fleet.items() if _looks_sick(node))})
         size = len({member.name, *fleet})
     sick = max(found_unfit, len(names))

@@ -88,8 +88,8 @@ argument_specs:
         default: default
       gpunode_rollout_selector:
         description: >-
-          A label selector for the Nodes that the budget counts. Unset, those with our DaemonSet's label. Set it with a
-          static or external device plugin.
+          A label selector for the Nodes that the budget counts. Unset, those with our DaemonSet's or our DRA label.
+          Set it with a static or external device plugin.
         type: str
       gpunode_rollout_topology:
         description: A Node label, such as nvidia.com/gpu.clique. Nodes that share its value count as one in the budget

@@ -21,7 +21,7 @@ from ansible_collections.gpunode.stack.plugins.plugin_utils._budget.rollout impo
 from ansible_collections.gpunode.stack.plugins.plugin_utils._drain import drain
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube import cordons, nodes
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.api import MERGE_PATCH
-from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.names import PLUGIN_LABEL
+from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.names import DRA_LABEL, PLUGIN_LABEL
 from ansible_collections.gpunode.stack.plugins.plugin_utils._kube.process import Process
 from tests.support import ansible_runs
 from tests.support.control_plane import eventually
@@ -310,7 +310,7 @@ def test_a_clique_takes_one_slot_and_all_of_it_goes_down_together(plane, api, st
         run().hold(name, "drain", 60)
         plane.patch_node(name, spec={"unschedulable": True})
         together[name[0]].wait()
-        seen.append({each[0] for each in census.take(api, PLUGIN_LABEL, []).down})
+        seen.append({each[0] for each in census.take(api, [PLUGIN_LABEL], []).down})
         together[name[0]].wait()
         plane.patch_node(name, spec={"unschedulable": False})
         run().release(name, "done")
@@ -341,6 +341,37 @@ def test_a_node_that_loses_its_label_while_it_is_down_stays_in_its_clique(plane,
     run = start(topology=CLIQUE)
     assert run().hold("a0", "reboot", 60)["previous_phase"] == "reboot"
     assert (waits(run, "a1"), bool(waits(run, "b0"))) == ("", True)
+
+
+@pytest.mark.parametrize("in_slots", [True, False])
+def test_nodes_that_lose_their_label_while_down_do_not_raise_a_percentage(plane, start, in_slots):
+    add_cliques(plane, "ab", size=4)
+    run = start(topology=CLIQUE, budget="50%" if in_slots else "80%")
+    for name in ("a0", "a1", "a2")[: 3 if in_slots else 1]:
+        if in_slots:
+            run().hold(name, "reboot", 60)
+        plane.patch_node(name, metadata={"labels": {CLIQUE: None}}, spec={"unschedulable": True})
+    assert "the budget of 1 is in use" in waits(run, "b0")
+
+
+def test_no_serving_node_goes_while_more_cliques_are_down_than_the_budget(plane, start):
+    add_cliques(plane)
+    for name in ("a0", "a1", "a2", "b0"):
+        plane.patch_node(name, spec={"unschedulable": True})
+    run = start(topology=CLIQUE)
+    assert [name for name in ("a0", "b0", "b1", "c0") if waits(run, name)] == ["b1", "c0"]
+
+
+def test_nodes_with_dra_and_with_the_device_plugin_share_one_budget(plane, start):
+    kinds = {"plugin": {PLUGIN_LABEL: "default"}, "dra": {DRA_LABEL: "true"}, "cpu": {}}
+    for name, labels in kinds.items():
+        plane.add_node(name, labels=labels)
+    run, kept_waiting = start(), {}
+    for down in kinds:
+        plane.patch_node(down, spec={"unschedulable": True})
+        kept_waiting[down] = [name for name in ("plugin", "dra") if waits(run, name)]
+        plane.patch_node(down, spec={"unschedulable": False})
+    assert kept_waiting == {"plugin": ["dra"], "dra": ["plugin"], "cpu": []}
 
 
 def test_a_run_that_counts_nodes_keeps_its_budget_beside_one_that_counts_cliques(plane, api, start):

@@ -189,7 +189,7 @@ def test_the_strictest_budget_counts_and_a_node_that_is_down_needs_none_of_it():
 def test_a_waiter_counts_again_when_there_is_room_and_not_before(monkeypatch):
     ledger, counts = Ledger(), [Census(9, frozenset("ab")), Census(9, frozenset("a"))]
     monkeypatch.setattr(census, "take", lambda *_: counts.pop(0))
-    me, waiter = joined(ledger, 1, budget="2"), Admission(SimpleNamespace(now=lambda: 0), "", "c")
+    me, waiter = joined(ledger, 1, budget="2"), Admission(SimpleNamespace(now=lambda: 0), census.EVERY_NODE, "c")
     ledger.grant(me, "a", "a", "580")
     assert waiter.obstacle(ledger, me, "580"), "b was cordoned just after the ledger was read"
     assert waiter.obstacle(ledger, me, "580")
