@@ -223,7 +223,7 @@ class Heal:
         if self.step == "repair":
             self._repair()
         if restarts_plugin:
-            dra_pause.pause(visit.member, HEALING, {})
+            dra_pause.pause(visit.member, HEALING)
             device_plugin.pause(visit.member, HEALING)  # the validation brings them back
         self._result.spend(self.step, time.monotonic() - began)
         return Progress(**reply["progress"])

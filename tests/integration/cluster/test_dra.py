@@ -53,6 +53,7 @@ from tests.unit.module_utils._formats.test_grpc import field
 RESOURCES = "/apis/resource.k8s.io/v1"
 UUIDS = {"gpu-0": "GPU-a", "gpu-1": "GPU-b"}
 PRESENT = slices.Present({uuid: uuid for uuid in UUIDS.values()}, list(UUIDS.values()), "580.95.05")
+ANYWHERE = {"tolerations": [{"operator": "Exists"}]}
 PLACEMENTS = pytest.mark.parametrize(
     "placement",
     [dra.BY_DEFAULT, pytest.param(dra.BY_OUR_LABEL, marks=pytest.mark.exhaustive)],
@@ -177,10 +178,40 @@ def test_an_upgrade_stops_the_plugin_after_the_last_holder_and_starts_it_anew(pl
     assert is_back(plane, before)
 
 
+def test_the_taint_pauses_a_daemon_set_that_has_a_claim(plane, api):
+    before = serve(plane, dra.BY_OUR_LABEL)
+    plane.add_workload("DaemonSet", "monitor", **claim(plane, "gpu-1"))
+    result, pods_at = roll(plane, api, survey=held_by(*running(plane, "monitor")))
+    assert (result.outcome, pods_at.get("switch")) == ("upgraded", []), result.message
+    assert is_back(plane, before)
+    eventually(lambda: running(plane, "monitor"), "the DaemonSet's pod to come back")
+
+
+@pytest.mark.parametrize(
+    ("label", "outcome"), [(dra.PRESENT, "skipped"), pytest.param("own", "upgraded", marks=pytest.mark.exhaustive)]
+)
+def test_one_that_tolerates_the_taint_goes_only_by_a_label_that_spares_the_plugin(plane, api, label, outcome):
+    serve(plane, dra.BY_DEFAULT)
+    plane.patch_node("n", metadata={"labels": {label: "true"}})
+    plane.add_workload("DaemonSet", "monitor", nodeSelector={label: "true"}, **ANYWHERE, **claim(plane, "gpu-1"))
+    result, pods_at = roll(plane, api, survey=held_by(*running(plane, "monitor")), pause_labels={label: "false"})
+    assert (result.outcome, pods_at.get("switch", [])) == (outcome, []), result.message
+
+
+def test_a_pause_without_a_drain_leaves_a_compute_domain_its_daemon(plane, api):
+    serve(plane, dra.BY_OUR_LABEL)
+    domain = {"resource.nvidia.com/computeDomain": "7f"}
+    plane.patch_node("n", metadata={"labels": domain})
+    plane.add_workload("DaemonSet", "imex", nodeSelector=domain, **claim(plane, "gpu-1"))
+    before = running(plane, "imex")
+    with device_plugin.taken_off(nodes.named(api, "n")):
+        assert running(plane, "imex") == before != []
+
+
 @pytest.mark.exhaustive
 def test_the_plugin_stays_for_a_holder_that_stays_and_still_starts_anew(plane, api):
     before = serve(plane, dra.BY_OUR_LABEL)
-    plane.add_workload("DaemonSet", "monitor", **claim(plane, "gpu-1"))
+    plane.add_workload("DaemonSet", "monitor", **ANYWHERE, **claim(plane, "gpu-1"))
     survey = held_by(*running(plane, "monitor"))
     assert roll(plane, api, survey=survey)[0].outcome == "skipped"
     result, pods_at = roll(plane, api, survey=survey, may_reboot=True)
@@ -191,7 +222,7 @@ def test_the_plugin_stays_for_a_holder_that_stays_and_still_starts_anew(plane, a
 @PLACEMENTS
 def test_the_next_run_ends_the_pause_of_one_that_was_killed(plane, api, placement):
     before = serve(plane, placement)
-    assert dra_pause.pause(nodes.named(api, "n"), "upgrade", {})
+    assert dra_pause.pause(nodes.named(api, "n"), "upgrade")
     device_plugin.resume(nodes.named(api, "n"), "heal")
     assert (running(plane), device_plugin.paused_by(plane.node("n"))) == ([], "upgrade")
     meanwhile = plan(plane, "auto").facts
@@ -270,6 +301,27 @@ def test_a_node_moves_to_dra_and_back_only_while_no_pod_has_a_gpu(plane):
     plan(plane, "daemonset", record).apply()
     assert (record, running(plane), labels(plane)[PLUGIN_LABEL]) == ({"dra": False}, [], "default")
     assert plan(plane, "auto", record).steps == []
+
+
+def test_a_claim_that_comes_while_the_plugin_leaves_keeps_the_node_with_dra(plane, monkeypatch):
+    serve(plane, dra.BY_OUR_LABEL)
+    leave = dra_pause.leave
+
+    def leave_late(member):
+        plane.add_pod("late", "n", **claim(plane, "gpu-0"))
+        leave(member)
+
+    monkeypatch.setattr(dra_pause, "leave", leave_late)
+    with pytest.raises(GpuNodeError, match="default/late"):
+        plan(plane, "daemonset", {"dra": True}).apply()
+    assert (labels(plane).get(DRA_LABEL), PLUGIN_LABEL in labels(plane)) == ("true", False)
+
+
+@pytest.mark.parametrize("mode", ["daemonset", "static"])
+def test_no_device_plugin_comes_beside_a_claim_whose_plugin_has_gone(plane, mode):
+    plane.add_pod("left", "n", **claim(plane, "gpu-0"))
+    with pytest.raises(GpuNodeError, match="default/left"):
+        plan(plane, mode)
 
 
 def test_the_default_puts_no_device_plugin_beside_dra(plane):

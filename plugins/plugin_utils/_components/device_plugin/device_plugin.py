@@ -149,7 +149,7 @@ def taken_off(member: Member, timeout: float = 180) -> Iterator[None]:
     """For a change of the MIG layout. If this run dies, the next bootstrap ends the pause."""
     try:
         if not pause(member, MIG, timeout):
-            dra_pause.pause(member, MIG, {})
+            dra_pause.pause(member, MIG)
         yield
     finally:
         resume(member, MIG)

@@ -21,6 +21,7 @@ from . import dra_pause, dra_pods
 INSTALL = "Install NVIDIA's DRA chart with examples/dra-values.yml, then run gpunode.stack.bootstrap again."
 _LEAST_KUBELET = "1.34.2"
 _EXIT_SECONDS = 180
+_FROM_DRA = "DRA, and could not end without its plugin"
 
 
 def is_labelled(node: Object) -> bool:
@@ -59,14 +60,16 @@ def joining_steps(member: Member) -> list[Step]:
     def join() -> None:
         if not plugin_pods(member):
             require_no_plugin_users(member)
-        member.change(
-            lambda node: {"metadata": {"labels": {DRA_LABEL: "paused" if dra_pause.paused_by(node) else "true"}}}
-        )
+        _label(member)
 
     steps = _ending_pause(member)
     if member.node["metadata"].get("labels", {}).get(DRA_LABEL) != "true":
         steps.append(Step(f"label Node {member.name} with {DRA_LABEL}=true", join))
     return steps
+
+
+def _label(member: Member) -> None:
+    member.change(lambda node: {"metadata": {"labels": {DRA_LABEL: "paused" if dra_pause.paused_by(node) else "true"}}})
 
 
 def _ending_pause(member: Member) -> list[Step]:
@@ -86,6 +89,9 @@ def leaving_steps(member: Member) -> list[Step]:
                 f"The DRA plugin is still on Node {member.name} {_EXIT_SECONDS} s after it lost its label: "
                 f"{pods.condition(left[0])}. See `journalctl -u kubelet` on the node, then run again."
             )
+        if late := dra_pods.holders(member.api, member.pods()):
+            _label(member)  # its plugin has to come back for it
+            _refuse(member, late, _FROM_DRA)
 
     follows = any(_follows_label(member, pod) for pod in member.pods())  # after a run that did not see it end
     if not (is_labelled(member.node) or dra_pause.paused_by(member.node) or follows):
@@ -108,7 +114,13 @@ def _follows_label(member: Member, pod: Object) -> bool:
 
 
 def require_no_claims(member: Member) -> None:
-    _refuse(member, dra_pods.holders(member.api, member.pods()), "DRA, and could not end without its plugin")
+    _refuse(member, dra_pods.holders(member.api, member.pods()), _FROM_DRA)
+
+
+def require_no_gpu_claims(member: Member) -> None:
+    """Also where the plugin has gone from under them. A ComputeDomain's channel is no GPU."""
+    users = [pod for pod in member.pods() if dra_pods.devices_of(member.api, pod)]
+    _refuse(member, users, "DRA, and a device plugin would offer those to other pods as free")
 
 
 def require_no_plugin_users(member: Member) -> None:

@@ -31,6 +31,9 @@ def stays(member: Member, pod: Object, labels: Labels) -> bool:
         return False
     if dra_pods.is_plugin(pod):
         return placement.tolerates(spec, TAINT) and _selects(member, spec, {**labels, DRA_LABEL: "paused"})
+    if dra_pods.holders(member.api, [pod]):  # the pause evicts it, and it has to be kept off while the plugin runs
+        early = sparing_plugin(member, labels)
+        return placement.tolerates(spec, TAINT) and _selects(member, spec, {**early, _DOMAIN_LABEL: None})
     return _selects(member, spec, {**labels, _DOMAIN_LABEL: None})
 
 
@@ -65,10 +68,10 @@ def obstacle(member: Member) -> str:
     return ""
 
 
-def pause(member: Member, by: str, labels: Labels) -> bool:
+def pause(member: Member, by: str, after_drain: Labels | None = None) -> bool:
     """False if the plugin has to stay for a pod. Either way, resume(by) makes it start anew.
 
-    A DaemonSet's pod with a claim goes only if the operator's `labels` would take it off.
+    Only `after_drain` does a DaemonSet's pod with a claim go, if the taint or these labels keep it off.
     """
     running = member.pods()
     plugins = list(filter(dra_pods.is_plugin, running))
@@ -76,9 +79,9 @@ def pause(member: Member, by: str, labels: Labels) -> bool:
         return True
     member.change(lambda node: _tainted(node, by) if paused_by(node) in (None, MIG) else None)
     holders = dra_pods.holders(member.api, running)
-    if any(map(dra_pods.is_ready, plugins)):  # or none of them can end
-        named = [pod for pod in holders if drain_rules.daemon_set_of(pod) and not stays(member, pod, labels)]
-        _end(member, [*named, *filter(drain_rules.is_terminating, holders)], _HOLDERS_SECONDS)
+    if after_drain is not None and any(map(dra_pods.is_ready, plugins)):  # or none of them can end
+        going = [pod for pod in holders if drain_rules.daemon_set_of(pod) and not stays(member, pod, after_drain)]
+        _end(member, [*going, *filter(drain_rules.is_terminating, holders)], _HOLDERS_SECONDS)
     if holders and dra_pods.holders(member.api, member.pods()):
         return False
     member.change(lambda node: _relabelled(node, "paused"))

@@ -39,6 +39,16 @@ def holders(api: Api, running: Iterable[Object]) -> list[Object]:
     return [pod for pod in running if gpu_pods.claims_gpu(api, pod)]
 
 
+def devices_of(api: Api, pod: Object) -> list[str]:
+    """The names of the GPUs and MIG devices that its claims keep from other pods."""
+    return [
+        result["device"]
+        for allocation in gpu_pods.allocations(api, pod)
+        for result in allocation or ()
+        if result["driver"] == DRIVER and not result.get("adminAccess")
+    ]
+
+
 def offered(member: Member) -> list[slices.Device]:
     for version in slices.API_VERSIONS:
         with tolerating(404):
@@ -49,13 +59,7 @@ def offered(member: Member) -> list[slices.Device]:
 
 def free_class(member: Member, running: Iterable[Object]) -> str | None:
     """The DeviceClass of a device that no pod has. A MIG device proves more than a whole GPU does."""
-    taken = {
-        result["device"]
-        for pod in running
-        for allocation in gpu_pods.allocations(member.api, pod)
-        for result in allocation or ()
-        if result["driver"] == DRIVER and not result.get("adminAccess")
-    }
+    taken = {device for pod in running for device in devices_of(member.api, pod)}
     devices = offered(member)
     busy = {device.uuid or device.parent for device in devices if device.name in taken}
     kinds = {device.kind for device in devices if device.uuid and device.uuid not in busy and not device.is_tainted}

@@ -217,6 +217,7 @@ def _from_dra(work: _Work, site: Site) -> None:
         raise dra_moves.both(f"Node {member.name}")
     else:
         work.steps += dra_moves.leaving_steps(member)
+        dra_moves.require_no_gpu_claims(member)
     if site.expects_dra:
         work.steps.append(Step("record that the node uses a device plugin", partial(site.record, dra=False)))
 
