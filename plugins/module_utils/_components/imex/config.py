@@ -79,7 +79,7 @@ def _is_address(peer: str) -> bool:
         ipaddress.ip_address(peer)
     except ValueError:
         return False
-    return True
+    return bool(re.fullmatch(r"[-\w.:%]+", peer))  # the name of an interface after % could be any text
 
 
 def _is_ours(address: str) -> bool:

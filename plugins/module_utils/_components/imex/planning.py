@@ -34,7 +34,7 @@ def plan(unit: BootUnit, mode: str, given: Sequence[str], walk: Walk, *, start: 
         boot_unit.await_units(unit.name, timeout=unit.timeout + 30)
     if mode == "none":
         down, steps = removal_steps(unit, live=live)
-        _require_idle(down, walk)
+        _require_idle([*down, *_closing(unit, live=live)], walk)
         return Plan([*down, *steps])
     has_driver = not (walk.is_pending("driver") or walk.awaits_reboot)
     if has_driver and not commands.find("nvidia-imex"):
@@ -76,7 +76,7 @@ def _for_compute_domains(unit: BootUnit, record: Record, walk: Walk, *, live: bo
     loaded = state.loaded() if live else None
     require_compute_domains(walk.foresee("driver").get("version") or (loaded.version if loaded else ""))
     stopping = _stopping(live=live)
-    _require_idle(stopping, walk)
+    _require_idle([*stopping, *_closing(unit, live=live)], walk)
     masking = _state_steps(enabled=False, masked=True, live=live)
     return [*_recording(record), *stopping, *_without_channel(unit, live=live), *masking]
 
@@ -106,10 +106,14 @@ def removal_steps(unit: BootUnit, *, live: bool, driver_stays: bool = True) -> t
     return down, steps + removing([config.RECORD])
 
 
-def _without_channel(unit: BootUnit, *, live: bool) -> list[Step]:
+def _closing(unit: BootUnit, *, live: bool) -> list[Step]:
+    """A container that was given the channel would not start again without it."""
     is_ours = live and unit.is_enabled and CHANNEL.exists()
-    steps = [Step(f"remove {CHANNEL}", starting.remove_channel)] if is_ours else []
-    return steps + unit.removal_steps(unit.observe()) + PROGRAM.removal_steps(PROGRAM.observe())
+    return [Step(f"remove {CHANNEL}", starting.remove_channel)] if is_ours else []
+
+
+def _without_channel(unit: BootUnit, *, live: bool) -> list[Step]:
+    return _closing(unit, live=live) + unit.removal_steps(unit.observe()) + PROGRAM.removal_steps(PROGRAM.observe())
 
 
 def _recording(record: Record) -> list[Step]:

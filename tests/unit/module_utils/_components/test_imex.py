@@ -41,6 +41,7 @@ def service(tmp_path, monkeypatch):
         (planning, "_START_SECONDS", 0),
         (starting, "has_channel", lambda: made.has_channel),
         (starting, "make_channel", lambda: setattr(made, "has_channel", True)),
+        (starting, "remove_channel", (tmp_path / "channel0").unlink),
         (planning, "CHANNEL", tmp_path / "channel0"),
         (commands, "find", str),
         (smi, "gpus", list),
@@ -119,6 +120,16 @@ def test_the_daemon_is_started_beside_a_job_and_never_stopped_under_one(service,
         converge(ROW, **wanted)
 
 
+@pytest.mark.parametrize("wanted", [{}, {"mode": "compute_domains"}])
+def test_the_channel_is_not_taken_from_a_pod_while_the_daemon_is_down(service, wanted):
+    converge(ROW, **SERVING)
+    planning.CHANNEL.touch()
+    service.state = "failed"
+    service.jobs.append(Process(0, "trainer"))
+    with pytest.raises(GpuNodeError, match="trainer"):
+        converge(ROW, **wanted)
+
+
 @pytest.mark.parametrize(
     ("peers", "words"),
     [
@@ -126,6 +137,7 @@ def test_the_daemon_is_started_beside_a_job_and_never_stopped_under_one(service,
         (["192.0.2.9", "2001:db8::1"], "none of this node's addresses"),
         (["127.0.0.1", " 127.0.0.1"], "twice"),
         *(([bad], "cannot connect to") for bad in ("", "10.0.0.1:50000", "10.0.0.256", "10.0.0.0/24", "a b", "a\nb")),
+        (["127.0.0.1", "fe80::1%a\nb"], "cannot connect to"),
     ],
 )
 def test_peers_with_which_it_would_not_start_are_refused(service, peers, words):
