@@ -12,6 +12,7 @@ from .._base.files import read_text
 from .._base.plan import Plan, Step, write_file
 
 PATH = Path("/etc/gpunode/node.json")
+GPUDIRECT_BEGUN = "gpudirect_begun"  # has a feature from before its first step, so that no killed run loses one
 _TYPES = {
     "gpu_count": int,
     "persistenced": bool,
@@ -21,6 +22,7 @@ _TYPES = {
     "dra": bool,
     "gpu_limits": list,
     "gpudirect": list,
+    GPUDIRECT_BEGUN: list,
 }
 
 

@@ -126,16 +126,18 @@ def unit_steps(unit: BootUnit, *, present: bool) -> list[Step]:
 
 
 def steps(walk: Walk, wanted: Wanted, unit: BootUnit) -> list[Step]:
-    """The record names a feature from before its first step until after its last, so no killed run loses one."""
-    asked, before, node = set(wanted["features"]), set(features.recorded()), Node(wanted, walk.stack)
-    going = before - asked
+    """A feature is expected only once it has worked, or a failed build would leave a sound node unfit."""
+    asked, node = set(wanted["features"]), Node(wanted, walk.stack)
+    begun = {*record.read().get(record.GPUDIRECT_BEGUN, ()), *features.recorded()}
+    going = begun - asked
     require_unused(going)
     adding = adding_steps(walk, wanted, node) if asked else []
     return [
-        *record.setting_steps(features.KEY, sorted(asked | before)),
+        *record.setting_steps(record.GPUDIRECT_BEGUN, sorted(asked | begun)),
         *adding,
         *unit_steps(unit, present=bool(asked)),
+        *record.setting_steps(features.KEY, sorted(asked)),
         *unloading_steps(going),
         *package_removal_steps(going, node),
-        *(record.setting_steps(features.KEY, sorted(asked)) if going else []),
+        *(record.setting_steps(record.GPUDIRECT_BEGUN, sorted(asked)) if going else []),
     ]

@@ -70,7 +70,7 @@ class GpuDirect(Component):
         }
 
     def plan(self, walk: Walk, wanted: Wanted) -> Plan:
-        if not (wanted["features"] or UNIT.is_enabled or record.read().get(self.name)):
+        if not (wanted["features"] or UNIT.is_enabled or record.read().get(record.GPUDIRECT_BEGUN)):
             return Plan()
         from . import planning
 
@@ -112,7 +112,7 @@ class GpuDirect(Component):
     def remove(self, departure: Departure) -> Removal:
         from . import planning
 
-        going = record.peek(self.name) or []
+        going = record.peek(record.GPUDIRECT_BEGUN) or []
         return Removal(
             down=[*planning.unit_steps(UNIT, present=False), *planning.unloading_steps(going)],
             steps=planning.package_removal_steps(_FEATURES, departure.packages),

@@ -165,3 +165,27 @@ def test_a_device_is_not_taken_from_a_container(node, tmp_path, monkeypatch):
     planning.require_unused(["storage", "rdma"])
     with pytest.raises(GpuNodeError, match="GDRCopy is in use by trainer"):
         planning.require_unused(["gdrcopy"])
+
+
+def test_a_feature_that_never_came_to_work_fails_no_check_and_still_goes(node, monkeypatch):
+    def plan(*names):
+        wanted = {"features": names, "peermem": False, "live": False, "timeout": 1}
+        return ROW.plan(Walk([ROW], ExitStack()), wanted)
+
+    removed = []
+    monkeypatch.setattr(planning, "Node", lambda *_: SimpleNamespace(installed={}))
+    monkeypatch.setattr(planning, "package_removal_steps", lambda going, _: removed.extend(going) or [])
+    monkeypatch.setattr(planning, "unit_steps", lambda *_, **__: [])
+    monkeypatch.setattr(systemd, "is_booted", lambda: False)
+    monkeypatch.setattr(state, "on_disk", lambda _: None)
+    for name in ("gdrdrv-2.5/dkms.conf", "6.1/nvidia"):
+        node.install(name)
+    node.compiles = False
+    with pytest.raises(GpuNodeError, match="did not build gdrdrv"):
+        plan("gdrcopy").apply()
+    assert row.gpudirect_ready(None).status == "ok"
+    plan().apply()
+    assert (removed, list(plan().steps)) == (["gdrcopy"], [])
+    node.compiles = True
+    plan("gdrcopy").apply()
+    assert (row.gpudirect_ready(None).status, plan("gdrcopy").steps) == ("fail", [])
