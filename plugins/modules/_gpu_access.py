@@ -26,7 +26,7 @@ from ..module_utils._base.plan import Plan
 from ..module_utils._components.machine import Expected, Machine
 from ..module_utils._gpu import access
 from ..module_utils._host import commands, processes
-from ..module_utils._kubelet import dra_plugin
+from ..module_utils._kubelet import allocations, dra_plugin
 from ..module_utils._runtimes import detection
 from ..module_utils._stack.module import run_reader
 from ..module_utils._stack.upgrade import journal
@@ -41,7 +41,7 @@ def survey() -> dict[str, Any]:
         has_cdi = node.runtime.cdi_enabled
     return {
         "plugin": plugin and asdict(plugin),
-        "has_gpu_pods": access.has_allocations(Path(node.kubelet.root_dir)) or bool(access.dependents()),
+        "has_gpu_pods": allocations.are_stored(Path(node.kubelet.root_dir)) or bool(access.dependents()),
         "is_staged": _is_staged(),
         "has_dra": dra_plugin.answers(Path(node.kubelet.root_dir)),
         "pins_cpus": node.kubelet.pins_cpus,

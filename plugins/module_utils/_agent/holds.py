@@ -17,8 +17,7 @@ from .._kubelet import kubelet
 from . import reports
 
 KUBELETS = ("kubelet.service", *boot_unit.EMBEDDED_KUBELETS.split())
-SOCKETS = Path("/var/lib/kubelet/device-plugins")  # fixed in the kubelet, whatever its root directory
-CHECKPOINT = "kubelet_internal_checkpoint"
+SOCKETS, CHECKPOINT = access.PLUGIN_SOCKETS, access.CHECKPOINT.name
 KUBELET_BLOCKED = reports.DIRECTORY / "kubelet-blocked"  # units test for it
 _NOTE = "gpunode-quarantine"
 _NOTE_TEXT = b"This directory keeps the device plugin from offering GPUs until the node is fit. See `gpunode check`.\n"

@@ -28,7 +28,7 @@ PLUGIN_SOCKETS = Path("/var/lib/kubelet/device-plugins")  # fixed in the kubelet
 DRA_DRIVER = "gpu.nvidia.com"
 # These two are in the kubelet's root directory. The first outlasts the DRA plugin.
 DRA_DIRECTORY, DRA_SOCKET = f"plugins/{DRA_DRIVER}", f"plugins_registry/{DRA_DRIVER}-reg.sock"
-_CHECKPOINT = PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
+CHECKPOINT = PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
 _CAP_SYS_ADMIN = 1 << 21
 
 
@@ -107,16 +107,6 @@ def plugin_from(arguments: list[str], environment: dict[str, str]) -> RunningPlu
 def dependents() -> list[Process]:
     """One process of each container that would start again without its GPUs after a change of mode."""
     return [process for process in gpu_users.confined_containers() if not _is_trusted(process)] if _processes() else []
-
-
-def has_allocations(kubelet_root: Path) -> bool:
-    """The kubelet replays a pod's allocation whenever one of its containers starts again."""
-    try:
-        entries = limits.from_json(read_text(_CHECKPOINT) or "{}").get("Data", {}).get("PodDeviceEntries") or []
-    except ValueError:
-        return True
-    pods = {entry["PodUID"] for entry in entries if entry["ResourceName"].startswith("nvidia.com/")}
-    return any((kubelet_root / "pods" / uid).exists() for uid in pods)  # entries outlast their pods
 
 
 def _is_trusted(process: Process) -> bool:

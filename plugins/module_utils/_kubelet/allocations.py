@@ -14,7 +14,6 @@ from .._gpu import access, gpu_users
 from . import claims
 from .pod_resources import GPU_RESOURCE_PREFIX, SOCKET, uuid_of
 
-CHECKPOINT = access.PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
 _METHOD = "/v1.PodResourcesLister/List"
 
 _Listed = Mapping[str, Mapping[str, set[str]]]  # devices, by pod and container
@@ -49,6 +48,14 @@ def read(kubelet_root: Path, timeout: float = 10) -> set[Allocation]:
     known = {(each.container, each.device) for each in found}
     stored = _with_init_containers(kubelet_root, listed)
     return found | {each for each in stored if each.pod in listed or (each.container, each.device) not in known}
+
+
+def are_stored(kubelet_root: Path) -> bool:
+    """Of a device plugin. The kubelet replays a pod's allocation whenever one of its containers starts again."""
+    try:
+        return any((kubelet_root / "pods" / uid).exists() for uid in _checkpointed())  # entries outlast their pods
+    except GpuNodeError:
+        return True
 
 
 def parents(uuids: Iterable[str]) -> dict[str, str]:
@@ -100,10 +107,13 @@ def _checkpointed() -> dict[str, list[tuple[str, str]]]:
     """Containers with their devices, by the pod's UID."""
     held: dict[str, list[tuple[str, str]]] = {}
     try:
-        for entry in limits.from_json(read_text(CHECKPOINT) or "{}").get("Data", {}).get("PodDeviceEntries") or []:
+        stored = limits.from_json(read_text(access.CHECKPOINT) or "{}")
+        for entry in stored.get("Data", {}).get("PodDeviceEntries") or []:
             if entry["ResourceName"].startswith(GPU_RESOURCE_PREFIX):
                 devices = (uuid_of(device) for of_numa_node in entry["DeviceIDs"].values() for device in of_numa_node)
                 held.setdefault(entry["PodUID"], []).extend((entry["ContainerName"], device) for device in devices)
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise GpuNodeError(f"{CHECKPOINT} cannot be read, so it is not known what init containers have.") from None
+        raise GpuNodeError(
+            f"{access.CHECKPOINT} cannot be read, so it is not known what init containers have."
+        ) from None
     return held

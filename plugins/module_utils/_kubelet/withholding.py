@@ -43,7 +43,7 @@ def pods_with(uuids: Collection[str], root: Path) -> list[str]:
 def _require_free(addresses: Collection[str], state: str) -> None:
     agent = kubelet.observe()
     root = Path(agent.root_dir)
-    if addresses and agent.joined and access.has_allocations(root) and (pods := pods_with(devices(addresses), root)):
+    if addresses and agent.joined and allocations.are_stored(root) and (pods := pods_with(devices(addresses), root)):
         raise GpuNodeError(
             f"{', '.join(pods)} has been given a GPU that gpunode_ignored_gpus names, and would not start again "
             f"without it. {state} Drain the node, or delete that pod, then run again."

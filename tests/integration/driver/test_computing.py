@@ -56,7 +56,7 @@ def node(gpus, serve, monkeypatch):
     (socket.parent / "pod-resources").mkdir()
     (socket.parent / "pod-resources/kubelet.sock").symlink_to(socket)
     machine.kubelet = SimpleNamespace(running=True, root_dir=str(socket.parent))
-    monkeypatch.setattr(allocations, "CHECKPOINT", socket.parent / "checkpoint")
+    monkeypatch.setattr(allocations.access, "CHECKPOINT", socket.parent / "checkpoint")
     return machine
 
 
@@ -186,7 +186,7 @@ def test_an_init_containers_gpu_is_left_alone_while_its_pod_lives(
     root, node.pods = Path(node.kubelet.root_dir), [listed]
     entry = {"PodUID": "uid", "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"-1": [f"{gpus.uuid(1)}::0"]}}
     entries = [{**entry, "ContainerName": name} for name in holders]
-    allocations.CHECKPOINT.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}, "Checksum": 1}))
+    allocations.access.CHECKPOINT.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}, "Checksum": 1}))
     for name in directories:
         (root / name).mkdir(parents=True)
     monkeypatch.setattr(gpu_users, "pod_name", partial(gpu_users.pod_name, logs=root))
@@ -194,7 +194,7 @@ def test_an_init_containers_gpu_is_left_alone_while_its_pod_lives(
 
 
 def test_a_checkpoint_that_cannot_be_read_keeps_the_kernel_off_all(node):
-    allocations.CHECKPOINT.write_text('{"Data": {"PodDeviceEntries": [{}]}}')
+    allocations.access.CHECKPOINT.write_text('{"Data": {"PodDeviceEntries": [{}]}}')
     found = compute_check.gpus_compute(node)
     assert (found.status, "what init containers have" in found.evidence) == ("skipped", True)
 

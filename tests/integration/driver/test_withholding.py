@@ -93,7 +93,7 @@ def node(gpus, monkeypatch):
 
     agent = kubelet.Kubelet(running=True, joined=True)
     monkeypatch.setattr(access, "plugins", lambda: [Process(p.pid, "plugin") for p in started if p.poll() is None])
-    monkeypatch.setattr(access, "has_allocations", lambda _: bool(pods))
+    monkeypatch.setattr(allocations, "are_stored", lambda _: bool(pods))
     monkeypatch.setattr(allocations, "read", lambda _: {allocations.Allocation("a/job", "main", uuid) for uuid in pods})
     monkeypatch.setattr(kubelet, "observe", lambda: agent)
     yield SimpleNamespace(start_plugin=start_plugin, pods=pods, bus=BUS, kubelet=agent, expected=Expected())

@@ -37,5 +37,5 @@ def test_a_claim_gives_the_uuid_of_its_device(resource, checkpoint, devices, mon
     (tmp_path / claims.CHECKPOINT).write_text(json.dumps(checkpoint))
     container = field(3, field(1, b"main"), field(5, field(4, resource)))
     monkeypatch.setattr(allocations.grpc, "call", lambda *_, **__: field(1, field(1, b"a"), field(2, b"ml"), container))
-    monkeypatch.setattr(allocations, "CHECKPOINT", tmp_path / "none")
+    monkeypatch.setattr(allocations.access, "CHECKPOINT", tmp_path / "none")
     assert allocations.read(tmp_path) == {("ml/a", "main", device) for device in devices}

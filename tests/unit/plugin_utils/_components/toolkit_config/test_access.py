@@ -14,6 +14,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._gpu import access, 
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.access import Access, Mode, RunningPlugin
 from ansible_collections.gpunode.stack.plugins.module_utils._host import processes
 from ansible_collections.gpunode.stack.plugins.module_utils._host.processes import Process
+from ansible_collections.gpunode.stack.plugins.module_utils._kubelet import allocations
 from ansible_collections.gpunode.stack.plugins.module_utils._stack.upgrade import access_change, needs
 from ansible_collections.gpunode.stack.plugins.module_utils._stack.upgrade.journal import (
     REVERTING,
@@ -271,13 +272,14 @@ def test_an_edit_made_since_the_plan_stops_the_upgrade_before_its_drain(node):
 
 def test_only_pods_that_are_still_there_count_as_allocations(tmp_path, monkeypatch):
     entries = [{"PodUID": "a", "ResourceName": "nvidia.com/gpu"}, {"PodUID": "b", "ResourceName": "rdma/hca"}]
+    entries = [{**entry, "ContainerName": "main", "DeviceIDs": {"-1": ["GPU-a"]}} for entry in entries]
     checkpoint = tmp_path / "checkpoint"
     checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}, "Checksum": 1}))
-    monkeypatch.setattr(access, "_CHECKPOINT", checkpoint)
+    monkeypatch.setattr(access, "CHECKPOINT", checkpoint)
     (tmp_path / "pods/b").mkdir(parents=True)
-    assert not access.has_allocations(tmp_path)
+    assert not allocations.are_stored(tmp_path)
     (tmp_path / "pods/a").mkdir()
-    assert access.has_allocations(tmp_path)
+    assert allocations.are_stored(tmp_path)
 
 
 @pytest.mark.parametrize(
