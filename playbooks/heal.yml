@@ -15,6 +15,7 @@
   strategy: host_pinned
   vars: &connection
     ansible_pipelining: "{{ gpunode_pipelining | default(true) }}"
+    __gpunode_rescues: true
   tasks:
     - name: Look at the node
       block:

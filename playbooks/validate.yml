@@ -14,6 +14,7 @@
   become: true
   vars:
     ansible_pipelining: "{{ gpunode_pipelining | default(true) }}"
+    __gpunode_rescues: true
   tasks:
     - name: Pass over a host that has stopped
       ansible.builtin.meta: end_host

@@ -7,6 +7,7 @@ from ansible.utils.display import Display
 
 from ..module_utils._agent.row import ROWS
 from ..module_utils._base.plan import Plan
+from ..plugin_utils._action import progress
 from ..plugin_utils._components.table import HALVES
 from ..plugin_utils._converging import reboots
 from ..plugin_utils._converging.walk import Stage, Walk
@@ -65,5 +66,4 @@ class ActionModule(RuntimeAction):
         return Plan()
 
     def _say(self, text: str) -> None:
-        """Not among the callback's output, which may be JSON."""
-        Display().display(f"{self.task_vars['inventory_hostname']}: {text}", stderr=True)
+        progress.show(f"{self.host_name}: {text}")

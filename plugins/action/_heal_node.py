@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from ansible.utils.display import Display
-
 from ..module_utils._base.errors import GpuNodeError
 from ..module_utils._base.plan import Plan
 from ..module_utils._stack.healing import replacement
 from ..module_utils._stack.upgrade import request
+from ..plugin_utils._action import progress
 from ..plugin_utils._budget import ledger, rollout
 from ..plugin_utils._kube import api, nodes
 from ..plugin_utils._kube.nodes import Member
@@ -25,6 +24,7 @@ from .node_check import ActionModule as NodeCheck
 
 
 class ActionModule(MaintenanceAction):
+    job_name = "heal"
     argument_spec: ClassVar[dict[str, Any]] = {
         **settings.SHARED_OPTIONS,
         "node_name": {"type": "str"},
@@ -89,7 +89,7 @@ class ActionModule(MaintenanceAction):
             return self._told(result, {})
         if self.is_dry:
             return Plan(facts={"is_due": False, "is_good": True})
-        Roll(visit, job).run()
+        Roll(visit, job).run(self._count_in)
         return self._told(result, {**self._with_versions(visit.check), "remedies": job.history or None})
 
     def _finish(self) -> Plan:
@@ -104,7 +104,7 @@ class ActionModule(MaintenanceAction):
     def _job(self, member: Member, ask_breaker: Callable[[], str], *, is_dry: bool) -> tuple[Visit, HealResult, Heal]:
         result = HealResult()
         budget = self._rollout(member.api, is_dry=is_dry)
-        visit = Visit(self._host, member, budget, self._settings, Display().display, result)
+        visit = Visit(self._host, member, budget, self._settings, progress.show, result)
         return visit, result, Heal(visit, result, self._policy, ask_breaker, self._repair)
 
     def _rollout(self, cluster: api.Api, *, is_dry: bool) -> rollout.Rollout:
@@ -132,5 +132,5 @@ class ActionModule(MaintenanceAction):
         given = without_none({**arguments, "stop_services": self._params["stop_services"]})
         if "holder" in given:
             given["holder"] = f"{ledger.HEALING} ({self._controller.id})"
-        with self._linked(self._settings.install, f"The step {operation} on {self._name}"):
+        with self._in_step(operation):
             return self.on_node("_heal_node", operation=operation, **given)

@@ -45,10 +45,12 @@ class ActionModule(RuntimeAction):
             plan = half.withdraw(site) if params["operation"] == "withdraw" else half.remove(site)
             self._warn(*plan.warnings)
             if not self.is_dry:
-                plan.apply()
+                with self.waiting_for(f"the {half.name.replace('_', ' ')} to be taken away"):
+                    plan.apply()
             results.append(plan.result())
             rows[half.name] = plan.facts
-        reply = self.on_node("_remove", **arguments)
+        with self.waiting_for("the node to remove its services and packages"):
+            reply = self.on_node("_remove", **arguments)
         self._warn(*reply["cautions"])
         steps, diff = ([each for result in (*results, reply) for each in result[key]] for key in ("steps", "diff"))
         told = {"changed": bool(steps), "steps": steps, "diff": diff if self.shows_diff else []}

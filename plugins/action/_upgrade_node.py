@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from ansible.utils.display import Display
-
 from ..module_utils._base.errors import GpuNodeError
 from ..module_utils._base.plan import Plan
 from ..module_utils._stack.upgrade import request
 from ..module_utils._stack.upgrade.replies import Survey
+from ..plugin_utils._action import progress
 from ..plugin_utils._budget import rollout
 from ..plugin_utils._budget.ledger import Refusal
 from ..plugin_utils._components.toolkit_config import access_plan
@@ -27,6 +26,7 @@ from .node_check import ActionModule as NodeCheck
 
 
 class ActionModule(MaintenanceAction):
+    job_name = "upgrade"
     argument_spec: ClassVar[dict[str, Any]] = {
         **settings.OPTIONS,
         "node_name": {"type": "str"},
@@ -86,8 +86,8 @@ class ActionModule(MaintenanceAction):
         if self.is_dry:
             raise GpuNodeError("The phase roll has no check mode. The phase prepare gives the plan.")
         member = self._planned_member()
-        visit = Visit(self._host, member, self._rollout(member.api), self._settings, Display().display)
-        result = Roll(visit, Upgrade(visit)).run()
+        visit = Visit(self._host, member, self._rollout(member.api), self._settings, progress.show)
+        result = Roll(visit, Upgrade(visit)).run(self._count_in)
         check = self._with_versions(visit.check)
         facts = {"result": result.facts(), "is_due": False, "is_good": result.outcome in GOOD, "check": check}
         return Plan(done(result.change if result.outcome == result.outcome_when_done else ""), facts)
@@ -111,7 +111,7 @@ class ActionModule(MaintenanceAction):
     def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
         holder = f"{self._settings.namespace}/{self._settings.pool}/"  # any run of this rollout
         given = without_none({"gpu_count": self._params["gpu_count"], "holder": holder, **arguments})
-        with self._linked(self._settings.install, f"The step {operation} on {self._name}"):
+        with self._in_step(operation):
             drafted = self._access.facts["change"]
             wanted = {**without_none(self._params["request"]), "gpu_access": drafted}
             with self.unlogged() if drafted else nullcontext():

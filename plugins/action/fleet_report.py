@@ -53,7 +53,7 @@ class ActionModule(PlannedAction):
             steps=files.plan(fleet, directory) if directory else [],
             facts={
                 "ok": fleet.ok,
-                "table": [*terminal.lines(fleet), "", closing],
+                "table": [*terminal.lines(fleet), "", closing, terminal.next_step(fleet)],
                 "files": {kind: str(path) for kind, path in paths.items()},
                 "stats": {f"gpunode_result_{fleet.name}": fleet.artifact()},
             },

@@ -36,13 +36,15 @@ class ActionModule(PlannedAction):
         # The node's half judges pods that run. Those that died at admission fail only on request.
         given.setdefault("fail_on_broken_pods", True)
         given |= {"compute": "never"} if self._task.check_mode else {name: params[name] for name in COMPUTE_OPTIONS}
-        seen = self.on_node("node_check", publish=not self._task.check_mode, **given)
+        with self.waiting_for("the node's own checks, which wait for the device plugin and try the GPUs"):
+            seen = self.on_node("node_check", publish=not self._task.check_mode, **given)
         probe = (params["probe"] or publication.repeats_probe(params, seen)) and not self._task.check_mode
         subject = checks.Subject({**params, "probe": probe}, seen["node"], seen["runtime_handler"], seen["offered"])
         # The replica of a shared GPU that the probe gets may be beside a job that needs all the memory.
         subject.may_compute = params["compute"] != "never" and not seen.get("shares_gpus")
         subject.dra = Present(**seen["dra"]) if seen.get("dra") else None
-        findings = checks.run(subject, [Finding(**finding) for finding in seen["findings"]])
+        with self.waiting_for(f"the Node to be Ready and offer its GPUs{', and for the probe pod' * bool(probe)}"):
+            findings = checks.run(subject, [Finding(**finding) for finding in seen["findings"]])
         unresolved = publication.unresolved(seen, findings, is_dry=self._task.check_mode)
         warnings = [*publication.complete(self.on_node, params, seen, findings), *marks.label(subject, seen)]
         may_lift = report.is_fit(findings) and not (unresolved or self._task.check_mode)

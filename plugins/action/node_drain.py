@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
-from ansible.utils.display import Display
-
 from ..module_utils._base.errors import GpuNodeError
 from ..module_utils._base.plan import Plan, Step
 from ..module_utils._kubelet import cordon
+from ..plugin_utils._action import progress
 from ..plugin_utils._action.action import PlannedAction
 from ..plugin_utils._drain import drain
 from ..plugin_utils._kube import api, cordons, nodes
@@ -117,7 +116,7 @@ class ActionModule(PlannedAction):
     def _drain(self, member: nodes.Member, options: drain.Options) -> drain.Report:
         with self._noting(member, options.owner):
             try:
-                return drain.run(member, options, Display().display)
+                return drain.run(member, options, progress.show)
             except drain.DrainError as error:
                 self._facts |= {**error.report.facts(), "drainable": False, "changed": bool(error.report.evicted)}
                 raise

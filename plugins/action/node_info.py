@@ -3,7 +3,11 @@
 from typing import Any
 
 from ansible.constants import config
+from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import normal
+
+from ..plugin_utils._action import progress
+from ..plugin_utils._action.action import as_lost
 
 
 class ActionModule(normal.ActionModule):
@@ -13,4 +17,8 @@ class ActionModule(normal.ActionModule):
         if origin == "default":
             # Ansible would warn that it may find another Python one day. Our modules run the same on any that it takes.
             variables = {**variables, "ansible_python_interpreter": "auto_silent"}
-        return super().run(tmp, variables)  # type: ignore[no-untyped-call]
+        try:
+            with progress.waiting(variables.get("inventory_hostname", ""), "the node's first answer"):
+                return super().run(tmp, variables)  # type: ignore[no-untyped-call]
+        except AnsibleConnectionFailure as error:
+            return as_lost(error, variables)

@@ -14,7 +14,8 @@ class ActionModule(PlannedAction):
     argument_spec: ClassVar[dict[str, Any]] = {**REPAIR_OPTIONS, **api.OPTIONS}
 
     def make_plan(self, params: Mapping[str, Any]) -> Plan:
-        host = self.on_node("node_repair", timeout=params["timeout"])
+        with self.waiting_for("the repairs on the node"):
+            host = self.on_node("node_repair", timeout=params["timeout"])
         if host["held_by"]:
             warning = f"Nothing was repaired, because {host['held_by']} is at work on the node. Run again after it."
             return Plan(facts={"left": [], "held_by": host["held_by"]}, warnings=[warning])
@@ -23,7 +24,8 @@ class ActionModule(PlannedAction):
             if host["joined"]:
                 member = nodes.connect(params, host["identity"])
                 broken = broken_pods.find(member, host["lost_pods"], plugin_is_outdated=host["devices_changed"])
-                outcome = broken_pods.replace(member, broken, timeout=params["timeout"], dry_run=self._task.check_mode)
+                with self.waiting_for("the broken pods to be replaced"):
+                    outcome = broken_pods.replace(member, broken, timeout=params["timeout"], dry_run=self.is_dry)
         except nodes.NoClusterError as reason:
             warnings.append(f"No pod was looked at, because {reason}.")
         warnings += [f"Pod {entry['pod']} was left: {entry['reason']}" for entry in outcome.left]

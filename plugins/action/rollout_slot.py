@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from ansible.utils.display import Display
-
 from ..module_utils._base.errors import GpuNodeError
 from ..module_utils._base.plan import Plan, Step
+from ..plugin_utils._action import progress
 from ..plugin_utils._action.action import PlannedAction
 from ..plugin_utils._budget import ledger, rollout
 from ..plugin_utils._kube import api, nodes
@@ -50,7 +49,7 @@ class ActionModule(PlannedAction):
                 raise GpuNodeError(f"State {state} is about one Node. Give its name.")
             nodes.path_of(name)
         settings = rollout.Settings.of(params, self.task_vars)
-        ours = rollout.Rollout(api.connect(params), settings, Display().display, check_mode=self._task.check_mode)
+        ours = rollout.Rollout(api.connect(params), settings, progress.show, check_mode=self._task.check_mode)
         phase, duration = params["phase"] or "", params["duration"]
         calls: dict[str, tuple[Callable[[], dict[str, Any]], str]] = {
             "joined": (lambda: ours.join(name), ""),

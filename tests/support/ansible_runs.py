@@ -33,6 +33,18 @@ class Run:
         printed = self.succeeded().output
         return json.JSONDecoder().raw_decode(printed[printed.index(" => {") + 4 :])[0]
 
+    @property
+    def summary(self):
+        """The lines with which a playbook summed up, from its count of the hosts to its next step."""
+        found = re.findall(r'(?ms)^ +("[a-z ]+ on [0-9,]+ hosts?: .*?^ +"Next: [^\n]*")$', self.output)
+        assert len(found) == 1, self.output
+        return json.loads(f"[{found[0]}]")
+
+    def was_quiet(self, most_skipped):
+        assert not re.search(r"WARNING\]|Warning: ", self.output), self.output
+        assert self.total("skipped") <= most_skipped, self.output
+        return self
+
     def succeeded(self):
         assert self.code == 0, self.output
         return self

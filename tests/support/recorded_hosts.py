@@ -41,10 +41,10 @@ class RecordedHosts:
         own = {"recorded_directory": str(home), "recorded_boots": boots, "ansible_python_interpreter": sys.executable}
         self._hosts[name] = {**connection, **own, **variables}
 
-    def run(self, name):
+    def run(self, name, *arguments, **variables):
         inventory = self._directory / "inventory.json"
         inventory.write_text(json.dumps({"all": {"hosts": self._hosts}}))
-        return playbook(name, inventory, env=_PLUGINS)
+        return playbook(name, inventory, *arguments, env=_PLUGINS, **variables)
 
     def run_role(self, role):
         site = self._directory / "site.json"

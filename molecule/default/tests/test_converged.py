@@ -29,6 +29,7 @@ def test_the_driver_has_the_gpus_and_a_second_run_touches_nothing_in_few_calls(n
     before = (node.pids(), node.files(), node.cluster_objects())
     run = node.bootstrap("-vvv").succeeded()
     assert run.total("changed") == 0
+    assert run.was_quiet(most_skipped=4).summary[0] == "bootstrap on 1 host: 1 fit", run.output
     assert (node.pids(), node.files(), node.cluster_objects()) == before
     print(f"remote calls: {run.remote_calls}")
     assert 0 < run.remote_calls <= MOST_REMOTE_CALLS
@@ -42,7 +43,8 @@ def test_a_reboot_builds_installs_and_restarts_nothing(node):
     node.lab.reboot()
     assert node.boot_id() != boot_id, "the node never rebooted"
 
-    run = node.validate().succeeded()
+    run = node.validate().succeeded().was_quiet(most_skipped=4)
+    assert (run.summary[0], run.summary[-1]) == ("validate on 1 host: 1 fit", "Next: nothing."), run.output
     assert set(statuses(run).values()) == {"ok"}
     assert "a CUDA kernel is right on 2 of 2 GPUs" in run.output
     assert "a pod sees exactly one GPU, and a CUDA kernel is right there" in run.output

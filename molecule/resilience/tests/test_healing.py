@@ -37,7 +37,8 @@ def test_a_fatal_xid_is_contained_and_healed_and_a_second_run_changes_nothing(no
     boots.await_cordon(node)
     assert boots.running_pods(node) == before
 
-    runs.run().succeeded()
+    run = runs.run().succeeded()
+    assert run.summary[0] == "heal on 1 host: 1 healed", run.output
     assert (reported(tmp_path)["heal"]["outcome"], history(tmp_path)) == ("healed", [("reset", "helped")])
     assert (node.sh("ls /run/lab-gpu-fault-*"), node.boot_id()) == ("/run/lab-gpu-fault-0", boot_id)
     await_workload(node.lab, "Deployment", "serving")

@@ -33,7 +33,9 @@ def test_a_driver_that_will_not_load_is_rolled_back_and_one_that_will_is_switche
     node.sh("rm /etc/modprobe.d/refusal.conf")
     state = "{.spec.unschedulable}/{.metadata.labels.nvidia\\.com/cuda\\.driver-version\\.full}"
     with watching(lab, f"node/{node.name}", state) as seen:
-        upgrades.run(nvidia_driver_version="595", gpunode_clear_halt=True).succeeded()
+        run = upgrades.run(nvidia_driver_version="595", gpunode_clear_halt=True).succeeded()
+    assert run.was_quiet(most_skipped=6).summary[0] == "upgrade on 1 host: 1 upgraded", run.output
+    assert "upgrade: 1 done, 0 in work, 0 left" in run.output
     assert f"true/{NEW}" in seen.values(), f"the labels are to change before the uncordon: {seen}"
     assert upgrades.outcomes() == {node.name: ("upgraded", "reload")}
     assert (loaded_driver(node), node.boot_id(), upgrades.leftovers()) == (NEW, boot_id, [])

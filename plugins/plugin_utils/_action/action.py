@@ -1,6 +1,7 @@
 """The frame that every action plugin runs in."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure
@@ -9,6 +10,16 @@ from ansible.utils.display import Display
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._base.plan import Plan
+from . import progress
+
+_RESCUES = "__gpunode_rescues"  # set by a play that takes `is_lost` for unreachable, once it has summed up
+
+
+def as_lost(error: AnsibleConnectionFailure, task_vars: Mapping[str, Any]) -> dict[str, Any]:
+    """A failure that a play can rescue, which an unreachable host is not. For any other play, it raises."""
+    if not task_vars.get(_RESCUES):
+        raise error
+    return {"failed": True, "changed": False, "is_lost": True, "msg": str(error)}
 
 
 class PlannedAction(ActionBase):
@@ -26,6 +37,13 @@ class PlannedAction(ActionBase):
     def shows_diff(self) -> bool:
         return bool(self._task.diff)
 
+    @property
+    def host_name(self) -> str:
+        return str(self.task_vars.get("inventory_hostname", ""))
+
+    def waiting_for(self, what: str) -> AbstractContextManager[None]:
+        return progress.waiting(self.host_name, what)
+
     def make_plan(self, params: Mapping[str, Any]) -> Plan:
         raise NotImplementedError
 
@@ -37,12 +55,17 @@ class PlannedAction(ActionBase):
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
         try:
-            return self._run()
+            with progress.in_task(self.host_name, self._task.get_name(include_role_fqcn=False)):
+                return self._run()
         except AnsibleConnectionFailure as error:
             # Ansible miscounts a batch with an unreachable host, and then goes on to the next in spite of this.
             if not self._task.any_errors_fatal:
-                raise
-            return {"failed": True, "changed": False, "msg": f"The connection was lost, so the run stops here. {error}"}
+                return as_lost(error, self.task_vars)
+            lost = (
+                f"The connection was lost, so the run stops here. {self.host_name} may be halfway through this step. "
+                f"Run the playbook again once it answers. {error}"
+            )
+            return {"failed": True, "changed": False, "msg": lost}
 
     def _run(self) -> dict[str, Any]:
         _, params = self.validate_argument_spec(self.argument_spec)
@@ -71,7 +94,7 @@ class PlannedAction(ActionBase):
             templar=self._templar,
             shared_loader_obj=self._shared_loader_obj,
         )
-        result: dict[str, Any] = action.run(task_vars=self.task_vars)
+        result: dict[str, Any] = action.run(task_vars={**self.task_vars, _RESCUES: False})
         if result.get("failed"):
             raise GpuNodeError(result["msg"])
         return result

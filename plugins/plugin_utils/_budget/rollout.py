@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._kubelet import cordon
+from .._action.progress import duration as duration_of
 from .._kube import events, names, nodes, process
 from .._kube.api import Api, Object
 from .._kube.mirror import Mirror
@@ -261,7 +262,7 @@ class Rollout:
         if not waiting or self._check_mode:
             return waiting
         wake, lease = Event(), self._lease
-        told = moved = time.monotonic()
+        began = told = moved = time.monotonic()
         with Mirror(self._api, lease.collection, wake.set, field_selector=f"metadata.name={lease.name}") as mirror:
             while True:
                 self._process.require_alive()
@@ -282,7 +283,8 @@ class Rollout:
                     self._check_for_stall(ledger, name, mirror.trouble or waiting, now - moved)
                 if now >= told + _PROGRESS_SECONDS:
                     told = now
-                    self._progress(f"{name or 'rollout'}: waiting, because {mirror.trouble or waiting}")
+                    what = f"{name}: waiting for a slot" if name else "rollout: waiting for its end"
+                    self._progress(f"{what} ({duration_of(now - began)} so far), because {mirror.trouble or waiting}")
                 wake.wait(_TURN_SECONDS if turn is None else 1)
 
     def _check_for_stall(self, ledger: Ledger, name: str, waiting: str, seconds: float) -> None:

@@ -29,9 +29,9 @@ class Reboots:
         if self.are_allowed and not problem:
             timeout = self._params["reboot_timeout"]
             self._say(f"{'would reboot' if self._action.is_dry else 'rebooting'}, because {reason}")
-            self._action.run_action(
-                "ansible.builtin.reboot", msg=f"gpunode.stack: {reason}", reboot_timeout=timeout, test_command=_IS_UP
-            )
+            options = {"msg": f"gpunode.stack: {reason}", "reboot_timeout": timeout, "test_command": _IS_UP}
+            with self._action.waiting_for("the node to come back from its reboot"):
+                self._action.run_action("ansible.builtin.reboot", **options)
             self._action.forget_scratch()
             return True
         if self.are_allowed and name == "modules":  # the later rows would have no driver

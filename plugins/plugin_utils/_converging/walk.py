@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import takewhile
@@ -19,6 +19,13 @@ from .._toml.action import RuntimeAction
 from .reboots import Reboots
 
 _ROWS = {row.name: row for row in ROWS}
+# The rows that can take minutes.
+_SLOW = {
+    "driver": "the driver to be downloaded, installed and built",
+    "toolkit": "the container toolkit to be downloaded and installed",
+    "runtime": "the container runtime to take its config and answer again",
+    "device_plugin": "the device plugin to be pulled and started",
+}
 
 
 class Stage(Enum):
@@ -73,7 +80,10 @@ class Walk:
         ]
         names = [name for name in self._wanted if name not in HALVES or HALVES[name].wraps_row]
         if names or questions:
-            with self._action.unlogged() if questions else nullcontext():
+            with (
+                self._action.waiting_for("the node to read its package lists and plan"),
+                self._action.unlogged() if questions else nullcontext(),
+            ):
                 reply = self._call(names, questions=questions, gives_way=not self._only_checks)
             self._require_success(reply)
             answers = json.loads(reply["answers"])
@@ -124,8 +134,8 @@ class Walk:
         return [name for name, result in self.done.items() if result["changed"]]
 
     def _apply_on_node(self, names: list[str]) -> None:
-        self._announce(*names)
-        reply = self._call(names, **self._so_far(), stops_for_reboot=self._reboots.are_allowed)
+        with self._announced(*names):
+            reply = self._call(names, **self._so_far(), stops_for_reboot=self._reboots.are_allowed)
         for name in (name for name in names if name in reply["rows"]):
             self._note(name, reply["rows"][name])
         self._require_success(reply)
@@ -134,8 +144,7 @@ class Walk:
         """False if it is left to the play that restarts runtimes."""
         if self._must_wait(self.forecast[name]):
             return False
-        self._announce(name)
-        with self._blaming(name):
+        with self._announced(name), self._blaming(name):
             plan = HALVES[name].plan(self._site, self._wanted[name])
             if self._must_wait(plan.facts):
                 return False
@@ -191,9 +200,12 @@ class Walk:
             self.outcome.failed_row = self.outcome.failed_row or name
             raise
 
-    def _announce(self, *names: str) -> None:
-        """A call can take minutes."""
-        self._say(f"working on: {', '.join(names).replace('_', ' ')}")
+    def _announced(self, *names: str) -> AbstractContextManager[None]:
+        """The node says nothing until a call ends, so only the forecast tells what takes the time."""
+        parts = ", ".join(names).replace("_", " ")
+        self._say(f"working on: {parts}")
+        slow = [_SLOW[name] for name in names if name in _SLOW and self.forecast[name]["steps"]]
+        return self._action.waiting_for(", and for ".join(slow) or f"the work on {parts}")
 
     def _of(self, plan: Plan) -> Result:
         return {**plan.result(with_diff=self._action.shows_diff), "warnings": list(plan.warnings)}

@@ -9,10 +9,12 @@ from threading import Event
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._kubelet import cordon as ownership
+from .._action.progress import duration
 from .._kube import cordons, events, process
 from .._kube.api import ApiError, Object
 from .._kube.nodes import Member
 from .._kube.pods import controller_of, label
+from .._report.text import counted
 from . import drain_rules as rules
 from . import eviction
 from .blockers import Blocker, Kind
@@ -271,7 +273,8 @@ class _Drain:
         if now >= self._told + _PROGRESS_SECONDS:
             self._told = now
             example = self._obstacle(pods[0])
-            line = f"{self._survey.node_name}: waiting for {len(pods)} pods {purpose} ({example})"
+            what = f"{counted(len(pods), 'pod')} {purpose} ({duration(self.seconds)} so far)"
+            line = f"{self._survey.node_name}: waiting for {what}: {example}"
             self._progress(f"{line}. {self._view.trouble}" if self._view.trouble else line)
         if now >= self._deadline:
             return False

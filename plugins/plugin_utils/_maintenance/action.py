@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.utils.display import Display
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._base.plan import Plan, Step
+from .._action import progress
 from .._budget import rollout
 from .._budget.ledger import Ledger, Slot
 from .._budget.ledger_lease import LedgerLease
-from .._kube import api, nodes, process
+from .._kube import api, credentials, nodes, process
 from .._kube.nodes import Member
 from .._toml.action import RuntimeAction
 from .host import DisconnectedError, GoneError, Host, deadline
 from .settings import Settings
+from .tally import Mark, Tally
 from .visit import SlotLostError
 
 _API_PATIENCE = 300
@@ -25,10 +27,19 @@ _ANSWER_SECONDS = 120
 _KEEPALIVE = "-o ServerAliveInterval=15 -o ServerAliveCountMax=20"
 _PLANNED_FOR = "__k8s_gpu_stack_planned_for"  # the fact in which the role keeps our `planned_for`
 _BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+_STEPS = {
+    "plan": "the node to plan",
+    "stage": "the change to be downloaded and built, while the node serves",
+    "switch": "the GPUs to be free, and for the change to be installed and loaded",
+    "revert": "the node to go back to what it had",
+    "make": "the GPUs to be free, and for the remedy",
+}
 
 
 class MaintenanceAction(RuntimeAction):
     """It is also the Host's link."""
+
+    job_name: ClassVar[str]
 
     def _settings_of(self, params: Mapping[str, Any]) -> Settings:
         raise NotImplementedError
@@ -56,16 +67,38 @@ class MaintenanceAction(RuntimeAction):
         if self._connection.transport == "ssh":
             extra = self._connection.get_option("ssh_extra_args") or ""
             self._connection.set_option("ssh_extra_args", f"{extra} {_KEEPALIVE}")
+        self._tally, self._has_slot = Tally(credentials.run_directory(), self.job_name), False
         phases: dict[str, Callable[[], Plan]] = {
             "await": self._await,
-            "prepare": self._prepare,
-            "roll": self._roll,
+            "prepare": self._prepare_counted,
+            "roll": self._roll_counted,
             "finish": self._finish,
         }
         try:
             return phases[params["phase"]]()
         except SlotLostError as error:
             raise GpuNodeError(str(error)) from None
+
+    def _prepare_counted(self) -> Plan:
+        plan = self._prepare()
+        self._tally.note(self._name, Mark.LEFT if plan.facts["is_due"] else Mark.NOT_DUE)
+        return plan
+
+    def _roll_counted(self) -> Plan:
+        mark = Mark.NOT_DONE
+        try:
+            plan = self._roll()
+            mark = Mark.DONE if plan.facts["is_good"] else mark
+            return plan
+        finally:
+            self._tally.note(self._name, mark)
+            if self._has_slot:  # a halt may leave thousands, and each would say so
+                progress.show(self._tally.line())
+
+    def _count_in(self) -> None:
+        self._has_slot = True
+        self._tally.note(self._name, Mark.IN_WORK)
+        progress.show(self._tally.line())
 
     def _await(self) -> Plan:
         """For a host that does not answer: an interrupted run may have been rebooting it."""
@@ -101,7 +134,7 @@ class MaintenanceAction(RuntimeAction):
     def _rollout_of(self, cluster: api.Api, *, is_dry: bool, **settings: object) -> rollout.Rollout:
         given = {**self._params["rollout"], **settings}
         chosen = rollout.Settings.of({name: value for name, value in given.items() if value != ""}, self.task_vars)
-        return rollout.Rollout(cluster, chosen, progress=Display().display, check_mode=is_dry)
+        return rollout.Rollout(cluster, chosen, progress=progress.show, check_mode=is_dry)
 
     def _with_versions(self, check: Mapping[str, Any]) -> dict[str, Any]:
         """What the roll has not seen anew is as the plan saw it."""
@@ -123,6 +156,14 @@ class MaintenanceAction(RuntimeAction):
                 yield
         except AnsibleConnectionFailure as error:
             raise DisconnectedError(str(error)) from None
+
+    @contextmanager
+    def _in_step(self, operation: str) -> Iterator[None]:
+        with (
+            self.waiting_for(_STEPS.get(operation, f"the node's step {operation}")),
+            self._linked(self._settings.install, f"The step {operation} on {self._name}"),
+        ):
+            yield
 
     def check(self, **overrides: object) -> dict[str, Any]:
         """An override of None leaves the operator's value."""

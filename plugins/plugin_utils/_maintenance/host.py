@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from ...module_utils._base import waiting
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._stack.upgrade.replies import Progress, Survey
+from .._action import progress
 
 _RECONNECTS = 3
 
@@ -88,8 +89,10 @@ class Host:
             self.proceed()
             return self.link.boot_id() not in (None, after_boot)
 
-        if not waiting.poll(look, bool, timeout=self.timeout):
-            what = "come back from its reboot" if after_boot else "answer again"
+        what = "come back from its reboot" if after_boot else "answer again"
+        with progress.waiting(self.name, f"the node to {what}"):
+            has_answered = waiting.poll(look, bool, timeout=self.timeout)
+        if not has_answered:
             raise GoneError(
                 f"{self.name} did not {what} in {self.timeout} s. Look at its console, or power-cycle it: a kernel "
                 "that is on trial boots only once. Then run again."

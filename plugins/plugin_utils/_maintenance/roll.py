@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._stack.upgrade.outage import Outage
+from .._action.progress import waiting
 from .._budget.ledger import Refusal
 from .._components.device_plugin import device_plugin, dra_pause, dra_pods
 from .._drain import drain
@@ -49,13 +50,14 @@ class Roll:
         self._down_since: float | None = None
         self._had_slot = self._is_fatal = self._was_drained = self._has_switched = self._is_on_host = False
 
-    def run(self) -> Result:
+    def run(self, on_slot: Callable[[], object] = lambda: None) -> Result:
         visit, result = self._visit, self._result
         try:
             self._had_slot = bool(visit.rollout.hold(self._member.name, visit.at, self._settings.install)["taken_from"])
         except Refusal as refusal:
             result.outcome, result.message = Outcome.HALTED, str(refusal)
             return result
+        on_slot()
         while self._state.phase not in ENDS:
             self._state = follow(self._state, self._do(self._state.phase))
         if self._state.phase is not Phase.ENDED:
@@ -142,7 +144,7 @@ class Roll:
         return None
 
     def _pause(self) -> None:
-        with self._timed("pause", _PAUSE_SECONDS):
+        with self._timed("pause", _PAUSE_SECONDS), waiting(self._member.name, "the paused DaemonSets' pods to end"):
             cordons.take_over(self._member, self._by, *cordons.OF_THE_NODE)
             given = self._settings.pause_labels or {}
             labels.pause(self._member, early := dra_pause.sparing_plugin(self._member, given))
@@ -167,7 +169,7 @@ class Roll:
             self._visit.host.await_answer(after_boot=self._ending_boot)
 
     def _validate(self) -> None:
-        with self._timed("validate", self._settings.validation):
+        with self._timed("validate", self._settings.validation), waiting(self._member.name, "the node to be fit"):
             labels.resume(self._member)
             device_plugin.resume(self._member, self._by)
             # Only a node that was drained is sure to have a GPU free for the probe.

@@ -1,24 +1,43 @@
 """The fleet as lines of text. Their number does not grow with the fleet."""
 
 import textwrap
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from ...module_utils._base.prose import listing
 from .fleet import Fleet
-from .hosts import Host
+from .hosts import STATES, Host
 from .text import clipped, counted, one_line
 
 _WIDTH = 110
+_TROUBLES = ("unfit", "failed", "unreachable", "blocked", "halted")
 _MOST_HOSTS, _MOST_CAUSES, _MOST_GAPS, _MOST_GPUS = 20, 10, 5, 10
 
 
 def headline(fleet: Fleet) -> str:
     notes = {"fit": f" ({len(fleet.partly_checked):,} only as far as checked)"} if fleet.partly_checked else {}
-    counts = ", ".join(f"{count:,} {state}{notes.get(state, '')}" for state, count in fleet.counts.items() if count)
-    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in fleet.outcomes.items())
-    return one_line(
-        f"{fleet.title} on {counted(len(fleet.everyone), 'host')}: {'; '.join(filter(None, (outcomes, counts)))}"
-    )
+    fates = Counter(map(_fate, sorted(fleet.everyone, key=lambda host: STATES.index(host.state))))
+    counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}{notes.get(fate, '')}" for fate, count in fates.items())
+    return one_line(f"{fleet.title} on {counted(len(fleet.everyone), 'host')}: {counts}")
+
+
+def next_step(fleet: Fleet) -> str:
+    again, outcomes = f"run gpunode.stack.{fleet.playbook} again", fleet.outcomes
+    # The nodes that heal plans for are unfit, and that is no obstacle.
+    is_troubled = any(_fate(host) in _TROUBLES or host.state == "failed" for host in fleet.everyone)
+    if fleet.playbook == "upgrade" and outcomes.keys() & {"halted", "failed", "rolled_back"}:
+        step = f"fix the causes above, then {again}. If the rollout is halted, add -e gpunode_clear_halt=true."
+    elif fleet.playbook == "validate" and fleet.counts["unfit"]:
+        step = f"apply the fixes above and {again}, or run gpunode.stack.heal, which may drain a node."
+    elif "awaits_replacement" in outcomes:
+        step = f"replace the machines that await it. Fix any other cause above, then {again}."
+    elif "planned" in outcomes and fleet.is_plan and not is_troubled:
+        step = f"{again} without --check to make the changes."
+    elif is_troubled:
+        step = f"fix the causes above, then {again}."
+    else:
+        step = "look at the warnings above." if fleet.causes else "nothing."
+    return f"Next: {step}"
 
 
 def lines(fleet: Fleet) -> list[str]:
@@ -27,13 +46,36 @@ def lines(fleet: Fleet) -> list[str]:
         heading += _wrapped(f"{counted(len(fleet.cordoned), 'Node')} cordoned: {listing(fleet.cordoned)}", "")
     if fleet.filter:
         heading.append(one_line(f"The filter {fleet.filter} leaves {len(fleet.shown):,} of them."))
-    sections = filter(None, (_hosts(fleet), _causes(fleet), _sick_gpus(fleet), _gaps(fleet), _versions(fleet)))
+    sections = filter(None, (part(fleet) for part in (_hosts, causes, _blocked, _sick_gpus, _gaps, _versions)))
     return [*heading, *(line for section in sections for line in ("", *section))]
 
 
 def changes(host: Host) -> str:
     steps = (f"{part} {change['from'] or 'none'} -> {change['to']}" for part, change in host.job.changes.items())
     return ", ".join(steps)
+
+
+def grouped(names: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each text once, with the hosts that it is true of."""
+    found = []
+    for text, hosts in list(names.items())[:_MOST_CAUSES]:
+        found += _wrapped(f"{len(hosts):,} {text}", "") + _wrapped(f"on: {listing(hosts)}", "    ")
+    return found + _more(list(names), _MOST_CAUSES, "reason")
+
+
+def _fate(host: Host) -> str:
+    """What the job made of it, unless it was lost or failed before the job could say."""
+    is_cut_short = host.state == "unreachable" or (host.state, host.job.outcome) == ("failed", "planned")
+    return host.state if is_cut_short else host.job.outcome or host.state
+
+
+def _blocked(fleet: Fleet) -> list[str]:
+    names = defaultdict(list)
+    for host in fleet.shown:
+        if host.job.outcome in ("blocked", "skipped"):
+            for reason in host.job.blockers or [host.job.message]:
+                names[f"{host.job.outcome}: {reason}"].append(host.host)
+    return grouped(names)
 
 
 def _hosts(fleet: Fleet) -> list[str]:
@@ -61,7 +103,7 @@ def _hosts(fleet: Fleet) -> list[str]:
     return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)] + _more(fleet.shown, _MOST_HOSTS, "host")
 
 
-def _causes(fleet: Fleet) -> list[str]:
+def causes(fleet: Fleet) -> list[str]:
     found = []
     for cause, names in list(fleet.causes.items())[:_MOST_CAUSES]:
         found += _wrapped(f"{len(names):,} {cause.severity}, {cause.id}: {cause.cause}", "")

@@ -15,5 +15,4 @@
 
 - name: Say what was done and chosen, and what is left
   ansible.builtin.debug:
-    msg: "{{ __gpunode_walk.steps + __gpunode_walk.notes }}"
-  when: (__gpunode_walk.steps + __gpunode_walk.notes) | length > 0
+    msg: "{{ (__gpunode_walk.steps + __gpunode_walk.notes) or 'Nothing to do.' }}"

@@ -28,6 +28,7 @@
 - name: Publish what it is
   ansible.builtin.set_fact:
     gpunode_node: "{{ __gpunode_info.node }}"
+    __gpunode_stopped: {}
     __gpunode_image_build: "{{ gpunode_image_build | gpunode.stack._is_true }}"
     __gpunode_selected: "{{ __gpunode_info.node.is_gpu_node or gpunode_image_build | gpunode.stack._is_true }}"
 

@@ -91,6 +91,7 @@ def test_two_slices_of_an_upgrade_share_the_budget_and_keep_their_own_artifacts(
     assert [merged[f"gpunode_result_upgrade_{job}"]["outcomes"] for job in shares] == [{"upgraded": 1}] * 2
     for job in slices:
         assert "does not read" not in job.output
+        assert "upgrade: 1 done, 0 in work, 0 left" in job.output
         assert_no_token(job, credential)
 
 

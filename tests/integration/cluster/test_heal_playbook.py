@@ -118,7 +118,8 @@ def test_with_half_the_fleet_sick_the_breaker_trips_although_the_limit_hides_one
 def test_a_pod_that_cannot_end_blocks_no_remedy_and_each_look_has_the_gpu_count(plane, fleet):
     fleet.add("only", "xid", cured_by="reboot")
     plane.add_pod("stuck", "only", container=GPU, finalizers=["example.com/never"], terminationGracePeriodSeconds=1)
-    fleet.run("-e", "gpunode_drain_timeout=10 nvidia_driver_reboot_ok=true gpunode_gpu_count=8").succeeded()
+    run = fleet.run("-e", "gpunode_drain_timeout=10 nvidia_driver_reboot_ok=true gpunode_gpu_count=8").succeeded()
+    assert (run.summary[0], "heal: 1 done, 0 in work, 0 left" in run.output) == ("heal on 1 host: 1 healed", True)
     state = fleet.node("only").state
     assert (state["made"], set(state["gpu_counts"]), plane.cordoned()) == (["reset", "reboot"], {8}, set())
 

@@ -37,6 +37,9 @@ def test_a_downgrade_has_its_consent_passed_on_and_is_reported_as_one(plane, kub
     upgrade = reported(tmp_path, "upgrade")["gpu1"]["upgrade"]
     assert (upgrade["outcome"], upgrade["changes"]) == ("downgraded", {"toolkit": change})
     assert "upgraded" not in run.output.lower()
+    assert (run.summary[0], run.summary[-1]) == ("upgrade on 1 host: 1 downgraded", "Next: nothing.")
+    assert "upgrade: 0 done, 1 in work (gpu1), 0 left" in run.was_quiet(most_skipped=6).output
+    assert "upgrade: 1 done, 0 in work, 0 left" in run.output
 
 
 def test_one_letter_asks_for_the_probe(plane, kubeconfig, tmp_path):

@@ -88,6 +88,7 @@ def test_the_same_command_finishes_a_run_that_was_killed_with_three_nodes_in_thr
         second = ansible_runs.run(*fleet.command(), **PLUGINS).succeeded()
 
     assert second.output.count("slot taken over from") == 3
+    assert " to go\n" in second.output and " done, 0 in work, 0 left\n" in second.output, second.output
     fleet.assert_each_was_upgraded_once()
     assert watch.most == 4
     assert [watch.outages(node_of(host)) for host in HOSTS] == [1] * len(HOSTS)

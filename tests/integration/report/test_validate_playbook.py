@@ -65,6 +65,7 @@ def test_every_host_is_reported_and_what_it_said_stays_text(hosts):
     assert "good is fit as far as it was checked: 2 ok, 6 skipped. Not checked: plugin.registered" in run.output
     assert "cluster.probe" in [gap["id"] for gap in nodes["good"]["not_checked"]]
     assert "{{ 6 * 7 }}" in table
+    assert run.summary[-1].startswith("Next: apply the fixes above")
     assert not set(table) & set("\x1b\x9b\x00\u202e")
 
 
@@ -94,13 +95,13 @@ def test_no_host_can_be_reached(hosts):
 
 
 @pytest.mark.exhaustive
-def test_a_run_that_loses_every_host_does_not_leave_an_older_report(hosts):
+def test_a_run_that_loses_every_host_still_reports(hosts):
     hosts.answering("gpu1")
     validate(hosts).succeeded()
     assert report(hosts)["ok"]
     hosts.fading("gpu1")
     assert validate(hosts).code == 4
-    assert (report(hosts)["ok"], report(hosts)["finished"], states(hosts)) == (False, False, {"gpu1": "pending"})
+    assert (report(hosts)["ok"], report(hosts)["finished"], states(hosts)) == (False, True, {"gpu1": "unreachable"})
 
 
 @pytest.mark.exhaustive

@@ -65,7 +65,7 @@ class Host:
     def keep_secret(self, *_):
         pass
 
-    unlogged = nullcontext
+    unlogged = waiting_for = nullcontext
     forget_scratch = keep_secret
 
     def walk(self, *stages, joined=True, reboot_ok=False, check_mode=False):

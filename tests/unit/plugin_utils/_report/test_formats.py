@@ -38,6 +38,20 @@ def test_the_table_of_a_small_fleet():
     ]
 
 
+def test_an_upgrade_counts_each_host_once_and_says_what_blocks_it():
+    def ended(outcome, *blockers):
+        return {"gpunode_upgrade_result": {"outcome": outcome, "blockers": blockers}}
+
+    facts = {name: ended("blocked", "It takes a reboot.") for name in "ab"}
+    facts |= {"c": ended("planned"), "d": ended("planned") | unreachable("d"), "e": fleets.without_gpu()}
+    plan = fleet(facts, "upgrade", check_mode=True)
+    lines = terminal.lines(plan)
+    assert lines[0] == "upgrade plan on 5 hosts: 1 unreachable, 2 blocked, 1 planned, 1 skipped"
+    assert "2 blocked: It takes a reboot.\n    on: a, b" in "\n".join(lines)
+    assert terminal.next_step(plan) == "Next: fix the causes above, then run gpunode.stack.upgrade again."
+    assert "without --check" in terminal.next_step(fleet({"c": facts["c"]}, "upgrade", check_mode=True))
+
+
 def test_the_table_stays_short_when_a_thousand_hosts_each_fail_in_their_own_way():
     facts = {f"gpu{number}": {**checked(kernel=f"6.{number}"), **failed(f"error {number}")} for number in range(1000)}
     lines = terminal.lines(fleet(facts))
