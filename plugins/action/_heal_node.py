@@ -51,7 +51,10 @@ class ActionModule(MaintenanceAction):
         try:
             member = preparation.connect(self._params, survey)
         except nodes.NoClusterError as reason:
-            raise GpuNodeError(f"It could not be drained, because {reason}. Set gpunode_kubeconfig.") from None
+            raise GpuNodeError(
+                f"{self._name} could not be drained, because {reason}. It was left as it is. "
+                "Set gpunode_kubeconfig, then run gpunode.stack.heal again."
+            ) from None
         visit, result, job = self._job(member, str, is_dry=True)
         slot = self._ledger(member.api).slots.get(member.name)
         # Whoever has the slot may be resetting a GPU, and a look would be in the way.

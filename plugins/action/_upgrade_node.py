@@ -94,7 +94,7 @@ class ActionModule(MaintenanceAction):
 
     def _finish(self) -> Plan:
         ended = self._rollout(self._cluster()).finish()
-        advice = "The rollout is halted: {}. Mend the cause, then run again with gpunode_clear_halt set to true."
+        advice = "The rollout is halted: {}. Fix the cause, then run gpunode.stack.upgrade -e gpunode_clear_halt=true."
         return Plan(warnings=[advice.format(ended["halted"].rstrip("."))] if ended["halted"] else [])
 
     def _rollout(self, cluster: api.Api) -> rollout.Rollout:

@@ -17,7 +17,10 @@ class ActionModule(PlannedAction):
         with self.waiting_for("the repairs on the node"):
             host = self.on_node("node_repair", timeout=params["timeout"])
         if host["held_by"]:
-            warning = f"Nothing was repaired, because {host['held_by']} is at work on the node. Run again after it."
+            warning = (
+                f"Nothing was repaired on {self.host_name}, because {host['held_by']} is at work there. "
+                "Run the playbook again after it."
+            )
             return Plan(facts={"left": [], "held_by": host["held_by"]}, warnings=[warning])
         outcome, warnings = broken_pods.Outcome(), []
         try:
@@ -27,7 +30,7 @@ class ActionModule(PlannedAction):
                 with self.waiting_for("the broken pods to be replaced"):
                     outcome = broken_pods.replace(member, broken, timeout=params["timeout"], dry_run=self.is_dry)
         except nodes.NoClusterError as reason:
-            warnings.append(f"No pod was looked at, because {reason}.")
+            warnings.append(f"No pod of {self.host_name} was looked at, because {reason}.")
         warnings += [f"Pod {entry['pod']} was left: {entry['reason']}" for entry in outcome.left]
         steps = [*host["steps"], *outcome.steps]
         diff = [{"prepared": f"* {step}\n"} for step in steps if self._task.diff]

@@ -34,7 +34,7 @@ def allowance(budget: str, size: int) -> int:
     if not 0 < thousandths <= 100_000:
         raise GpuNodeError(
             f"The budget is {budget!r}, which does not say how many nodes may be down at once. "
-            "Give a number from 1 up, or a percentage such as 10%."
+            "Set gpunode_max_unavailable (the module's budget) to a number from 1 up, or a percentage such as 10%."
         )
     return max(1, size * thousandths // 100_000)
 
@@ -204,8 +204,8 @@ class Ledger:
         if self.halt and target != HEALING:
             raise Refusal(
                 "halted",
-                f"The rollout is halted, and no further node is taken down: {self.halt.reason.rstrip('.')}. Mend the "
-                "cause, then run again with gpunode_clear_halt (the module's clear_halt) set to true.",
+                f"The rollout is halted, and no further node is taken down: {self.halt.reason.rstrip('.')}. Fix the "
+                "cause, then run again with -e gpunode_clear_halt=true (the module's clear_halt).",
             )
 
     # Slots
@@ -287,8 +287,8 @@ class Ledger:
             fate = f"{slot.holder} has taken it over" if slot else "it was never taken, or has been freed"
             raise Refusal(
                 "lost",
-                f"This run does not hold the slot for Node {node}: {fate}. So it leaves the node as it is. "
-                "Run again to see to whatever is left.",
+                f"This run does not own the slot for Node {node}: {fate}. So it leaves the node as it is. "
+                "Run the playbook again to finish the node.",
             )
         slot.phase, slot.until = phase, until
         self.beat(me)

@@ -44,7 +44,7 @@ class LedgerLease:
             pause = min(2 * pause, 1)
         raise GpuNodeError(
             f"Others changed the Lease {self.namespace}/{self.name} before us for {_CONTENTION_SECONDS} s on end. "
-            "Run with fewer forks, or split the fleet into pools."
+            "Run with fewer forks, or split the fleet into rollouts with gpunode_rollout_name."
         )
 
     def parse(self, lease: Object | None) -> Ledger:
@@ -61,7 +61,8 @@ class LedgerLease:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise GpuNodeError(
                 f"The Lease {self.namespace}/{self.name} holds no ledger that can be read, so it is not known which "
-                "nodes are being worked on. Make sure that no rollout runs, then delete the Lease."
+                "nodes are being worked on. Make sure that no rollout runs, then delete the Lease: "
+                f"`kubectl delete lease --namespace {self.namespace} {self.name}`."
             ) from None
 
     def _write(self, lease: Object | None, ledger: Ledger) -> bool:

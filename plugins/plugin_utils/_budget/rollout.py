@@ -25,6 +25,7 @@ OUTCOMES = ("done", "unchanged", "skipped", "failed", "fatal")
 _PATIENCE = 300  # for an API server that is away
 _TURN_SECONDS = 0.05
 _PROGRESS_SECONDS = 60
+_VARIABLES = {"canary": "gpunode_canary", "max_failures": "gpunode_max_failures", "timeout": "gpunode_slot_timeout"}
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,14 @@ class Settings:
         if self.topology and not re.fullmatch(names.LABEL_KEY, self.topology, re.ASCII):
             raise GpuNodeError(
                 f"topology is {self.topology!r}, which no Node can have for a label. "
-                "Give a label's name without a value, such as nvidia.com/gpu.clique."
+                "Set gpunode_rollout_topology to a label's name without a value, such as nvidia.com/gpu.clique."
             )
         for name, least in {"canary": 0, "max_failures": 1, "timeout": 1, "takeover_after": 15}.items():
             if getattr(self, name) < least:
-                raise GpuNodeError(f"{name} is {getattr(self, name)}, which is too little. Give {least} or more.")
+                raise GpuNodeError(
+                    f"{name} is {getattr(self, name)}, which is too little. "
+                    f"Set {_VARIABLES.get(name, 'it')} to {least} or more."
+                )
 
     @classmethod
     def of(cls, params: Mapping[str, Any], task_vars: Mapping[str, Any]) -> Self:
@@ -301,7 +305,7 @@ class Rollout:
             "stalled",
             f"{f'Node {name} got no slot' if name else 'The rollout was not finished'}, and no node was worked on for "
             f"{limit} s: {waiting.rstrip('.')}. Bring those nodes back, run again with the interrupted ones included, "
-            "or raise the budget.",
+            "or raise gpunode_max_unavailable (the module's budget).",
         )
 
 

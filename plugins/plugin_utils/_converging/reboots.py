@@ -35,7 +35,10 @@ class Reboots:
             self._action.forget_scratch()
             return True
         if self.are_allowed and name == "modules":  # the later rows would have no driver
-            raise GpuNodeError(f"A reboot is due: {reason}. It was not made, because {problem}")
+            raise GpuNodeError(
+                f"A reboot is due: {reason}. It was not made, because {problem.rstrip('.')}. The node runs as before, "
+                "and its later parts are not set up. Fix that, then run gpunode.stack.bootstrap again."
+            )
         if not self._params["caller_reboots"]:
             joined = self._params["node"]["joined"]
             way = (

@@ -43,18 +43,23 @@ class Options:
         least = {"timeout": 1, "wait_timeout": 1, "concurrency": 1, "grace_period": 0, "skip_terminating_after": 0}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and value < bound:
-                raise GpuNodeError(f"{name} is {value}, which a drain cannot work with. Give {bound} or more.")
+                variable = f"gpunode_drain_{name}" if name.endswith("timeout") else "it"
+                raise GpuNodeError(
+                    f"{name} is {value}, which a drain cannot work with. Set {variable} to {bound} or more."
+                )
         if self.concurrency > MOST_CONNECTIONS:
             raise GpuNodeError(f"concurrency is {self.concurrency}. Give {MOST_CONNECTIONS} or less.")
         if not all(selector.strip() for selector in self.wait_for):
             raise GpuNodeError(
-                "wait_for has an empty selector, which would match every pod. Give labels, as app=train."
+                "wait_for has an empty selector, which would match every pod. "
+                "Give gpunode_drain_wait_for labels, as app=train."
             )
         for name in self.gpu_resources:
             if not re.fullmatch(r"[^\s/]+/\S+", name):
                 raise GpuNodeError(
                     f"gpu_resources has {name!r}, which is no device plugin's resource, so its pods would be missed. "
-                    "Give a name that `kubectl describe node` shows, or a pattern such as example.com/*."
+                    "Give gpunode_drain_gpu_resources a name that `kubectl describe node` shows, "
+                    "or a pattern such as example.com/*."
                 )
 
     @classmethod

@@ -31,7 +31,7 @@ HOW_TO_FREE = (
 class Approach:
     outage: Outage
     why: str = ""  # a reboot
-    also: tuple[str, ...] = ()  # the uids of pods that hold a GPU, whether or not they asked for one
+    also: tuple[str, ...] = ()  # the uids of pods that use a GPU, whether or not they asked for one
     stubborn: list[str] = field(default_factory=list)  # holders that no drain or pause takes away
     pods: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -59,18 +59,18 @@ def choose(member: Member, survey: Survey, settings: Settings) -> Approach:
         if not settings.may_reboot:
             approach.refusals.append(f"The change of the {survey.reason} takes a reboot. To allow one, {CONSENT}.")
     elif approach.stubborn:
-        held = held_by(approach.stubborn)
+        used = used_by(approach.stubborn)
         if settings.may_reboot:
-            approach.outage, approach.why = Outage.REBOOT, held
+            approach.outage, approach.why = Outage.REBOOT, used
         else:
-            approach.obstacles.append(f"{held} {HOW_TO_FREE}")
+            approach.obstacles.append(f"{used} {HOW_TO_FREE}")
     if "mig" in survey.changes and (fault := mig_strategy_fault(pods, settings.mig_layout or [])):
         approach.refusals.append(fault)
     return with_forecast(member, approach, settings)
 
 
-def held_by(stubborn: Sequence[str]) -> str:
-    return f"The GPUs are held by {', '.join(stubborn)}, which a drain leaves."
+def used_by(stubborn: Sequence[str]) -> str:
+    return f"The GPUs are in use by {', '.join(stubborn)}, which a drain leaves."
 
 
 def with_forecast(member: Member, approach: Approach, settings: Settings) -> Approach:

@@ -147,15 +147,21 @@ class Heal:
         return Fault.among([replace(each, gpus=[addresses.get(gpu, gpu) for gpu in each.gpus]) for each in failures])
 
     def _claim_on_node(self) -> str:
-        node = self._visit.member.node
+        node, name = self._visit.member.node, self._visit.member.name
         if cordon.KEEP in node["metadata"].get("annotations", {}):
-            return f"Its Node has the annotation {cordon.KEEP}, so someone may be working on it."
+            return (
+                f"Its Node has the annotation {cordon.KEEP}, so someone may be working on it. "
+                f"To have it healed, run `kubectl annotate node {name} {cordon.KEEP}-`."
+            )
         if cordons.holder(node) == UPGRADE:
             return "An upgrade has cordoned it. If none is running, run gpunode.stack.upgrade to finish that."
         if cordon.is_cordoned(node) and not {cordons.holder(node), cordon.shielded_by(node)} <= _NOBODY_AT_WORK:
-            return "Someone else has cordoned or drained it, and may be working on it. Uncordon it to have it healed."
+            return (
+                "Someone else has cordoned or drained it, and may be working on it. "
+                f"To have it healed, run `kubectl uncordon {name}`."
+            )
         if (pause := device_plugin.paused_by(node)) not in (None, HEALING):
-            return f"Its device plugin is paused by {pause}, which has to end first."
+            return f"Its device plugin is paused by {pause}, which has to end first. Then run gpunode.stack.heal again."
         return ""
 
     def _choose(self) -> tuple[Outcome, str]:
@@ -189,7 +195,7 @@ class Heal:
         if rung == "reset" and stubborn:
             instead, _ = replace(ladder, passed_over={*self._passed_over, rung}).next_rung(fault)
             rung = "reboot" if instead == "reboot" else ""
-            reasons.append(f"No GPU can be reset. {approach.held_by(stubborn)}")
+            reasons.append(f"No GPU can be reset. {approach.used_by(stubborn)}")
             reasons += [] if rung else [approach.HOW_TO_FREE]
         if rung:
             # The machine may be ended by force once its cloud hears of the request.

@@ -107,4 +107,7 @@ class Host:
             except DisconnectedError as error:
                 last = error
                 self.await_answer()
-        raise GoneError(f"The connection to {self.name} broke {_RECONNECTS} times in one step: {last}")
+        raise GoneError(
+            f"The connection to {self.name} broke {_RECONNECTS} times in one step, which may be half done. "
+            f"Once the node answers steadily, run the playbook again, and it goes on from there. The last error: {last}"
+        )

@@ -27,8 +27,11 @@ _PLUGIN_SECONDS = 30
 _STUCK_SECONDS = 30  # past its grace period
 _PAUSE_SECONDS = 300
 _OBJECTIONS = {
-    Objection.NO_CONSENT: f"Only a reboot would finish this, because {{why}}. To allow one, {CONSENT}.",
-    Objection.NO_HEADWAY: "It keeps asking for an outage that it has had. See `journalctl --boot` on it.",
+    Objection.NO_CONSENT: f"Only a reboot would finish the work on {{node}}, because {{why}}. To allow one, {CONSENT}.",
+    Objection.NO_HEADWAY: (
+        "{node} keeps asking for a drain or a reboot that it has had, so it gets no other. "
+        "Run `journalctl --boot --grep nvidia` on the node to see why."
+    ),
 }
 
 
@@ -150,7 +153,7 @@ class Roll:
             labels.pause(self._member, early := dra_pause.sparing_plugin(self._member, given))
             if dra_pause.pause(self._member, self._by, given) and early != given:
                 labels.pause(self._member, given)
-            # Only a kubelet confirms a pod's end, and it may be down. The node itself sees who holds its GPUs.
+            # Only a kubelet confirms a pod's end, and it may be down. The node itself sees who uses its GPUs.
             with suppress(device_plugin.StillThereError):
                 device_plugin.pause(self._member, self._by, _PLUGIN_SECONDS)
         self._was_drained = True
@@ -194,7 +197,10 @@ class Roll:
             self._is_fatal = self._settings.undrainable_is_fatal
             result.outcome = Outcome.BLOCKED if self._approach.refusals or self._is_fatal else Outcome.SKIPPED
             if work.is_halfway:
-                raise GpuNodeError("It is halfway through its change, and stays as it is.")
+                raise GpuNodeError(
+                    f"{result.node} is halfway through its change, and stays as it is. "
+                    f"Remove what is in the way, then run the playbook again."
+                )
         else:
             result.outcome, result.message = Outcome.BLOCKED if work.refusal else Outcome.UNCHANGED, work.refusal
         result.outcome = work.left_as or result.outcome
@@ -205,7 +211,8 @@ class Roll:
     def _assess(self) -> Answer:
         """Without its host or its Node, nothing can be switched and validated."""
         if self._state.objection:
-            self._error = GpuNodeError(_OBJECTIONS[self._state.objection].format(why=self._approach.why))
+            objection = _OBJECTIONS[self._state.objection]
+            self._error = GpuNodeError(objection.format(node=self._member.name, why=self._approach.why))
         self._note_failure()
         return Answer(Came.NOTHING if self._where.is_silent or self._where.is_deleted else Came.DONE)
 
@@ -244,7 +251,7 @@ class Roll:
             self._visit.rollout.release(result.node, "fatal" if self._is_fatal else result.for_budget, reason)
         except GpuNodeError as error:
             result.phase = result.phase or "finish"
-            said = f"Its slot was not freed, which the next run sees to: {error}"
+            said = f"Its slot was not freed, and the next run frees it: {error}"
             result.outcome, result.message = Outcome.FAILED, f"{result.message} {said}".strip()
 
     def _conclude(self) -> None:

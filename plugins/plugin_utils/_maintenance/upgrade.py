@@ -75,7 +75,7 @@ class Upgrade:
         self._visit.enter(self.step, self._settings.install)
         self._visit.record("UpgradeFailed", cause, warning=True)
         if not self._settings.rollback:
-            self._result.message += "\ngpunode_rollback is false."
+            self._result.message += "\nThe node was not put back, because gpunode_rollback is false."
             return None
         self._visit.say(f"going back, because: {cause}")
         return replace(self._approach, outage=Outage.NONE)  # the node says what it needs
@@ -88,8 +88,12 @@ class Upgrade:
         try:
             self._end("kept")
         except GpuNodeError as error:
-            how = "with the change" if cause is None else "as it was"
-            raise GpuNodeError(f"The node serves {how}, but its next boot is not seen to: {error}") from None
+            how = "has its change" if cause is None else "is as it was"
+            raise GpuNodeError(
+                f"{result.node} {how} and is back in service, but preparing its next boot failed: "
+                f"{str(error).rstrip('.')}. A reboot could start the wrong kernel or driver. "
+                "Fix the cause, then run gpunode.stack.upgrade again."
+            ) from None
         if cause is None:
             result.outcome = result.outcome_when_done
             self._visit.record(result.outcome.capitalize(), result.change)

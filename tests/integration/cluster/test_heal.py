@@ -146,7 +146,7 @@ def test_the_clouds_condition_takes_consent_and_an_empty_node(plane, node, heal)
         ({"fault": "driver", "cured_by": ""}, True, ["reboot"], "heal", "A reboot did not help"),
         ({"fault": "fabric", "cured_by": ""}, True, ["reboot"], "heal", "A reboot did not help"),
         ({"fault": "module", "cured_by": ""}, True, ["repair"] * 2, "", "Load it."),
-        ({"holders": ["trainer (pid 7)"]}, False, [], "", "held by trainer"),
+        ({"holders": ["trainer (pid 7)"]}, False, [], "", "in use by trainer"),
     ],
     ids=["no consent", "no reboot was made", "no GPU is to blame", "the fabric manager", "software", "a holder"],
 )

@@ -147,7 +147,7 @@ def test_a_daemon_set_is_paused_by_its_label_or_refused_before_the_cordon(roll, 
     )
     result, _ = roll(survey, pause_labels={"unrelated": "false"})
     assert (result.outcome, "Cordoned" in plane.events("n")) == ("skipped", False)
-    assert "held by exporter, which a drain leaves" in result.message
+    assert "in use by exporter, which a drain leaves" in result.message
 
     during = []
     look = {"switch": [lambda: during.append(plane.node("n")["metadata"]["labels"]) or Progress()]}
@@ -169,7 +169,7 @@ def test_a_run_that_has_lost_its_slot_touches_nothing_more(roll, plane):
 
     result, script = roll(replies={"switch": [lose]})
     assert (result.outcome, result.phase, script.operations[2:]) == ("failed", "switch", ["switch", "plan"])
-    assert "does not hold the slot" in result.message
+    assert "does not own the slot" in result.message
     assert plane.cordoned() == {"n"}
 
 
