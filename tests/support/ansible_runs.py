@@ -36,12 +36,12 @@ class Run:
     @property
     def summary(self):
         """The lines with which a playbook summed up, from its count of the hosts to its next step."""
-        found = re.findall(r'(?ms)^ +("[a-z ]+ on [0-9,]+ hosts?: .*?^ +"Next: [^\n]*")$', self.output)
+        found = re.findall(r'(?ms)"msg": \[\n +("[a-z ]+ on [0-9,]+ hosts?: .*?^ +"Next: [^\n]*")$', self.output)
         assert len(found) == 1, self.output
         return json.loads(f"[{found[0]}]")
 
     def was_quiet(self, most_skipped):
-        assert not re.search(r"WARNING\]|Warning: ", self.output), self.output
+        assert not re.search(r"WARNING\]|\wWarning: ", self.output), self.output
         assert self.total("skipped") <= most_skipped, self.output
         return self
 

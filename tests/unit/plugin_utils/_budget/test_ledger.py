@@ -173,7 +173,7 @@ def test_a_percentage_is_rounded_down_but_not_to_nothing(budget, size, nodes):
 
 @pytest.mark.parametrize("budget", ["", "0", "0%", "-1", "101%", "1.5", "ten", "٣"])
 def test_a_budget_that_means_nothing_is_refused(budget):
-    with pytest.raises(GpuNodeError, match="Give a number from 1 up"):
+    with pytest.raises(GpuNodeError, match=r"gpunode_max_unavailable .* a number from 1 up"):
         Settings(budget=budget)
 
 
