@@ -1,6 +1,7 @@
 """Made-up fleets for the report: the facts that a run would have left on each host."""
 
 import random
+import uuid
 
 from ansible_collections.gpunode.stack.plugins.plugin_utils._report import hosts
 from ansible_collections.gpunode.stack.plugins.plugin_utils._report.fleet import Fleet
@@ -88,4 +89,23 @@ def thousand():
         (14, checked(NO_PERSISTENCE)),
     ):
         facts |= {next(others): fault for _ in range(count)}
+    return facts
+
+
+def realistic(size, *, all_unfit=False):
+    """Each node has 30 findings and 8 GPUs of its own. The faults of `thousand` repeat."""
+    passed = [finding(f"gpu.check{number}", evidence="as expected on each of the 8 GPUs") for number in range(29)]
+    pattern, chance, facts = list(thousand().values()), random.Random(1), {}
+    for number in range(size):
+        name = f"gpu{number + 1:05}.dc1.example.com"
+        host = checked(MISMATCH) if all_unfit else pattern[number % len(pattern)]
+        if "k8s_gpu_stack_findings" in host:
+            healthy = {"model": "NVIDIA H100 80GB HBM3", "health": "healthy", "findings": [], "pods": []}
+            gpus = [
+                {"address": f"0000:{bus:02x}:00.0", "uuid": f"GPU-{uuid.UUID(int=chance.getrandbits(128))}", **healthy}
+                for bus in range(0x18, 0x98, 0x10)
+            ]
+            findings = passed + host["k8s_gpu_stack_findings"]
+            host = {**host, "k8s_gpu_stack_findings": findings, "k8s_gpu_stack_gpus": gpus}
+        facts[name] = host
     return facts

@@ -7,6 +7,6 @@ from tests.support.browser import chromium
 
 if __name__ == "__main__":
     with chromium() as browser:
-        tab = browser.new_page(viewport={"width": 1200, "height": 790})
+        tab = browser.new_page(viewport={"width": 1200, "height": 765})
         tab.set_content(page.render(fleets.fleet(fleets.thousand())))
         tab.screenshot(path=ROOT / "docs/report.png")
