@@ -38,7 +38,7 @@ def show(lab: Lab) -> None:
     print(lab.kubectl("logs", "demo"), end="")
     lab.kubectl("delete", "pod", "demo")
 
-    announce("Starting a Deployment that holds a GPU and has memory at /dev/shm")
+    announce("Starting a Deployment that uses a GPU and has memory at /dev/shm")
     start_tutorial_deployment(lab)
     show_serving(lab, OLD)
     play(lab, "upgrade", "-e", f"nvidia_driver_version={NEW}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: cgroup_compat
-short_description: Keep the /dev/char links that let containers hold on to their GPUs
+short_description: Keep the /dev/char links that let containers keep their GPUs
 version_added: 0.1.0
 author: The gpunode.stack contributors
 description:

@@ -10,8 +10,8 @@ version_added: 0.2.0
 author: The gpunode.stack contributors
 description:
   - Enables C(nvidia-fabricmanager.service), which has to be installed, and has it skipped where there is no NVSwitch.
-  - Installs a unit that starts it at each boot and driver load. At boot, that unit holds the container runtime and the
-    kubelet back until the GPUs have joined the fabric, for five minutes at most.
+  - Installs a unit that starts it at each boot and driver load. At boot, that unit delays the container runtime and the
+    kubelet until the GPUs have joined the fabric, for five minutes at most.
   - Never restarts a running fabric manager, and never reloads systemd.
 extends_documentation_fragment:
   - gpunode.stack.attributes

@@ -19,7 +19,7 @@ options:
     description:
       - V(unloaded) stops persistenced and the fabric manager, and unloads the driver and what depends on it. It
         changes no file, and reads no other option.
-      - If anything else holds the driver, that fails with each holder's process, unit or pod, and changes nothing.
+      - If anything else uses the driver, that fails with each user's process, unit or pod, and changes nothing.
     type: str
     choices: [present, unloaded]
     default: present
@@ -29,7 +29,7 @@ options:
     default: true
   replace_loaded:
     description: Reload the driver if the installed one or O(options) differ from what is loaded, and only
-      nvidia-persistenced and the fabric manager hold it. Those are started again, and the modules that depend on the
+      nvidia-persistenced and the fabric manager use it. Those are started again, and the modules that depend on the
       driver, such as C(nvidia_fs), are loaded again.
     type: bool
     default: false

@@ -17,7 +17,7 @@ extends_documentation_fragment:
   - gpunode.stack.attributes
 options:
   state:
-    description: V(absent) also lifts the node's own holds and cordons, and deletes the C(GPUHealthy) condition.
+    description: V(absent) also lifts the node's own quarantine and cordons, and deletes the C(GPUHealthy) condition.
     type: str
     choices: [present, absent]
     default: present
@@ -44,7 +44,7 @@ options:
     type: raw
     default: auto
   survive_reset_timeout:
-    description: Seconds that this hold lasts at most.
+    description: Seconds that the kubelet is delayed at most.
     type: int
     default: 120
   static_plugin:

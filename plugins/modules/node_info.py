@@ -50,7 +50,7 @@ node:
       type: list
       elements: dict
     passed_through:
-      description: Likewise, the GPUs that vfio-pci, pci-stub or pciback holds. They are left alone.
+      description: Likewise, the GPUs that vfio-pci, pci-stub or pciback has. They are left alone.
       type: list
       elements: dict
     nvswitches:

@@ -12,7 +12,7 @@ description:
   - Loads missing kernel modules, starts enabled services that have stopped, and makes the declared MIG instances, the
     device files, their links and the CDI spec. It installs, unloads, resets and destroys nothing.
   - Then evicts the pods that have lost their GPUs or died of C(UnexpectedAdmissionError), if they have a controller,
-    and the device plugin's pod if the devices have changed. Disruption budgets hold. Other pods are only reported.
+    and the device plugin's pod if the devices have changed. Disruption budgets apply. Other pods are only reported.
   - Does nothing during an upgrade of the node, or while another run keeps the node's lock for five minutes.
   - What it cannot mend, it leaves for M(gpunode.stack.node_check) to name.
 extends_documentation_fragment:

@@ -24,8 +24,8 @@ options:
     required: true
   url:
     description:
-      - URL of a mirror. For the driver, the directory that holds C(InRelease) or C(repodata). For the toolkit,
-        the one that holds C(gpgkey) and C(stable).
+      - URL of a mirror. For the driver, the directory that has C(InRelease) or C(repodata). For the toolkit,
+        the one that has C(gpgkey) and C(stable).
     type: str
   key_url:
     description: URL of the signing key. Defaults to where NVIDIA keeps it, under O(url).

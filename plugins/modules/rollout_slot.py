@@ -10,10 +10,10 @@ version_added: 0.3.0
 author: The gpunode.stack contributors
 description:
   - Hands out slots, one for each node that may be down. Nodes that are cordoned or not Ready count against the budget.
-  - The slots, the canary and the halt are kept in a Lease, so they hold across forks, operators and AWX job slices.
+  - The slots, the canary and the halt are kept in a Lease, so they apply across forks, operators and AWX job slices.
   - A slot belongs to the C(ansible-playbook) process. A small heartbeat process runs beside that, so that a dead run's
     slots can be taken over and a live run's cannot.
-  - Use it in a play with C(strategy=host_pinned). Under C(linear) or C(free), a host that waits for a slot holds up the
+  - Use it in a play with C(strategy=host_pinned). Under C(linear) or C(free), a host that waits for a slot delays the
     host that has one.
   - Runs on the controller. Check mode writes nothing and does not wait.
 extends_documentation_fragment:
@@ -26,11 +26,11 @@ options:
   state:
     description:
       - V(joined) refuses a halt or another rollout's different target, and says whether the Node was interrupted.
-      - V(held) does the same, then waits for a slot, or takes over the one that a dead run held for this Node.
+      - V(held) does the same, then waits for a slot, or takes over the one that a dead run owned for this Node.
       - V(renewed) starts a phase. It fails if the slot is no longer this run's.
       - V(released) frees the slot and records the O(outcome), for which no slot is needed.
-      - V(finished) ends this run's part. The last run to finish deletes the Lease, unless it holds a halt or an
-        interrupted node. A slot that this run still holds counts as a failure.
+      - V(finished) ends this run's part. The last run to finish deletes the Lease, unless it has a halt or an
+        interrupted node. A slot that this run still owns counts as a failure.
     type: str
     choices: [joined, held, renewed, released, finished]
     default: held
@@ -167,7 +167,7 @@ holder:
   returned: success
   type: str
 interrupted:
-  description: Whether another run holds a slot for the Node, or an upgrade has left it cordoned.
+  description: Whether another run owns a slot for the Node, or an upgrade has left it cordoned.
   returned: O(state=joined)
   type: bool
 cleared_halt:

@@ -18,7 +18,7 @@ def test_a_loaded_driver_is_not_changed_on_a_joined_node(node):
 def test_with_consent_a_driver_is_changed_once_nothing_holds_it(node):
     consent = {"nvidia_driver_version": 595, "nvidia_driver_replace_loaded": True}
     node.sh("systemd-run --unit=trainer sh -c 'exec sleep 3600 </dev/nvidia0'")
-    node.bootstrap(**consent).failed_with("held by", "sleep (pid", "trainer.service")
+    node.bootstrap(**consent).failed_with("in use by", "sleep (pid", "trainer.service")
     assert node.host.package("libcuda1").version == "580.95.05-1"
 
     node.sh("systemctl stop trainer")

@@ -40,7 +40,7 @@ _UNFINISHED = Finding(
 
 
 def at_boot(settings: Settings) -> Report:
-    """The policy holds from the start, so a gate that is killed lets no GPU work through."""
+    """The policy applies from the start, so a gate that is killed lets no GPU work through."""
     if not settings.gate:  # it was turned off, and systemd still has its unit
         return Report([])
     began = time.monotonic()
@@ -56,7 +56,7 @@ def at_boot(settings: Settings) -> Report:
         try:
             holds.impose(policy)
         except OSError as error:
-            print(f"The device plugin cannot be held back: {error}", flush=True)
+            print(f"The device plugin cannot be kept from offering the GPUs: {error}", flush=True)
         report = _try_until(began + settings.gate_timeout, policy)
         report = _store(replace(report, seconds=round(time.monotonic() - began, 1)))
         if report.failures:

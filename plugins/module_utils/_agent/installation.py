@@ -151,7 +151,12 @@ def _lifting(
     forgotten = bool(seen.verdict and seen.verdict.findings) and not after.gate
     released = held and (not after.gate or after.gate_policy == "warn")
     if released or forgotten:
-        steps.append(Step("lift the gate's holds", partial(_release, live=bool(seen.units), keep_verdict=after.gate)))
+        steps.append(
+            Step(
+                "let the kubelet and GPU work past the gate",
+                partial(_release, live=bool(seen.units), keep_verdict=after.gate),
+            )
+        )
     reported = bool(seen.files.get(boot_unit.UNITS / gate.PUBLISHER))
     silent = not after.publishes
     if seen.units and reported and (released or forgotten or silent):

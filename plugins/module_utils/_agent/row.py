@@ -80,7 +80,10 @@ class Agent(Component):
             is_due = cordon.uncordon_patch(node, by) is not None
             has_labels = unlabel(node) is not None
         except (GpuNodeError, OSError) as error:  # the cluster may be gone for good
-            left = f"If the gate has cordoned the Node, that stays: {error} So does the watch's. Run again to lift it."
+            left = (
+                f"If the gate has cordoned the Node, that stays: {error} So does a cordon by the watch. Run "
+                "gpunode.stack.remove again to lift it, or use `kubectl uncordon`."
+            )
             return Removal(warnings=[f"{left} That also takes off the nvidia.com labels."])
 
         def lift() -> None:
@@ -102,4 +105,4 @@ def _wish(given: object) -> bool | None:
     try:
         return bool(boolean(given))
     except TypeError:
-        raise GpuNodeError(f"survive_reset is {given!r}. Give auto, true or false.") from None
+        raise GpuNodeError(f"k8s_gpu_stack_survive_reset is {given!r}. Give auto, true or false.") from None

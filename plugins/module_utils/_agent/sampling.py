@@ -67,7 +67,7 @@ class Sampler:
             if not self._kubelet.running or time.monotonic() >= self._kubelet_at:  # at a boot, it starts after us
                 self._kubelet, self._kubelet_at = kubelet.observe(), time.monotonic() + _FULL_REPORT_EVERY
         with self._excusing("The GPUs"):
-            # Asked with the lock held: whoever takes a permit after that waits for the lock.
+            # Asked while owning the lock: whoever takes a permit after that waits for the lock.
             with locks.held(locks.SAMPLING, _BRIEF):
                 obstacle = self._obstacle()
                 found = [] if obstacle else self._read()

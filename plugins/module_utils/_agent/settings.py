@@ -42,20 +42,21 @@ class Settings:
                 raise GpuNodeError(f"{field.name} is {value!r}, which is no {kind.__name__}.")
             if type(value) is int and not _SHORTEST <= value <= _LONGEST:
                 raise GpuNodeError(
-                    f"{field.name} is {value}, and the checks cannot work in that time. "
-                    f"Give {_SHORTEST} to {_LONGEST} seconds."
+                    f"k8s_gpu_stack_{field.name} is {value}, and the checks cannot work in that time. Give "
+                    f"{_SHORTEST} to {_LONGEST} seconds."
                 )
         if self.gate_policy not in POLICIES:
-            raise GpuNodeError(f"gate_policy is {self.gate_policy!r}. Give one of {', '.join(POLICIES)}.")
+            raise GpuNodeError(f"k8s_gpu_stack_gate_policy is {self.gate_policy!r}. Give one of {', '.join(POLICIES)}.")
         if self.metrics_file and not (self.metrics_file.startswith("/") and self.metrics_file.endswith(".prom")):
             raise GpuNodeError(
-                f"metrics_file is {self.metrics_file!r}, which node_exporter would not find. "
-                "Give an absolute path that ends in .prom, or nothing for no metrics."
+                f"k8s_gpu_stack_metrics_file is {self.metrics_file!r}, which node_exporter would not find. Give an "
+                "absolute path that ends in .prom, or nothing for no metrics."
             )
         if self.metrics_listen and not self.metrics_address:
             raise GpuNodeError(
-                f"metrics_listen is {self.metrics_listen!r}, where nothing can listen. Give an IP address and a port, "
-                "as in 192.0.2.7:19400 or [::1]:19400, or :19400 for every address, or nothing for no port."
+                f"k8s_gpu_stack_metrics_listen is {self.metrics_listen!r}, where nothing can listen. Give an IP "
+                "address and a port, as in 192.0.2.7:19400 or [::1]:19400, or :19400 for every address, or nothing "
+                "for no port."
             )
 
     @property

@@ -35,7 +35,9 @@ def request() -> None:
         if static_plugin.paused_by():  # an upgrade has rebooted a drained node, and no plugin will come
             return
         if has_own_filter():  # it came after bootstrap, or an image build could not see it
-            raise GpuNodeError(f"A hold would replace the address filter of {KUBELET}.")
+            raise GpuNodeError(
+                f"Delaying the kubelet would replace the address filter of {KUBELET}. Move those rules to a firewall."
+            )
         write_atomically(DUE, b"")
     except GpuNodeError as error:
         print(f"GPU pods will not survive this boot. {error}", flush=True)

@@ -1,4 +1,4 @@
-"""Where a hold on the kubelet's network would not work, or would do harm."""
+"""Where delaying the kubelet through its network would not work, or would do harm."""
 
 from __future__ import annotations
 
@@ -85,17 +85,17 @@ def _filter_works() -> bool:
 def obstacle(seen: Circumstances, *, gate: bool, static_plugin: bool) -> str:
     """Empty where GPU pods can survive a reset."""
     obstacles = {
-        "the gate is off, so the plugin could start before the driver. Turn k8s_gpu_stack_gate on": not gate,
+        "the gate is off, so the plugin could start before the driver. Set k8s_gpu_stack_gate to true": not gate,
         "the device plugin is not a static pod, and any other starts only once the kubelet has rejected the GPU pods. "
         "Set k8s_gpu_stack_device_plugin to static": not static_plugin,
-        f"{seen.embedded} reaches its API server through a proxy on loopback, which the hold leaves open. "
-        "Drain such a node before it restarts": bool(seen.embedded),
-        f"the kubelet reaches its API server through {seen.loopback}, on loopback, which the hold leaves open. "
-        "Give the kubelet an address outside this machine": bool(seen.loopback),
-        f"the kubelet runs in {seen.kubelet_unit or 'a cgroup of its own'}, and the hold is on {survival.KUBELET}. "
-        "Run it in that unit, without kubeletCgroups": seen.kubelet_unit != survival.KUBELET,
-        f"{survival.KUBELET} has IPAddressAllow or IPAddressDeny already, and the hold would replace them. "
-        "Move those rules to a firewall": seen.has_own_filter,
+        f"{seen.embedded} reaches its API server through a proxy on loopback, so the kubelet cannot be delayed. Drain "
+        "such a node before it restarts": bool(seen.embedded),
+        f"the kubelet reaches its API server through {seen.loopback}, on loopback, so it cannot be delayed. Give the "
+        "kubelet an address outside this machine": bool(seen.loopback),
+        f"the kubelet runs in {seen.kubelet_unit or 'a cgroup of its own'}, and only {survival.KUBELET} can be "
+        "delayed. Run it in that unit, without kubeletCgroups": seen.kubelet_unit != survival.KUBELET,
+        f"{survival.KUBELET} has IPAddressAllow or IPAddressDeny already, and delaying the kubelet would replace "
+        "them. Move those rules to a firewall": seen.has_own_filter,
         "systemd cannot filter a unit's addresses here. That takes cgroup v2, or the hybrid layout, and a kernel with "
         "CONFIG_CGROUP_BPF": not seen.can_filter,
     }
@@ -105,14 +105,14 @@ def obstacle(seen: Circumstances, *, gate: bool, static_plugin: bool) -> str:
 def decide(
     wish: bool | None, look: Callable[[], Circumstances], *, gate: bool, static_plugin: bool
 ) -> tuple[bool, str]:
-    """Whether to hold the kubelet, and else the limit to tell of. With no wish, it is held wherever that works."""
+    """Whether to delay the kubelet, and else the limit to tell of. With no wish, it is delayed wherever that works."""
     if wish is False:
         return False, ""
     find = partial(obstacle, gate=gate, static_plugin=static_plugin)
     try:
         reason = find(Circumstances()) or find(look())
     except GpuNodeError as error:
-        reason = f"it is not known whether a hold would work. {str(error).rstrip('.')}"
+        reason = f"it is not known whether the kubelet can be delayed. {str(error).rstrip('.')}"
     limit = f"GPU pods cannot survive a reset on this node: {reason}." if reason else ""
     if wish and limit:
         raise GpuNodeError(f"{limit} Or turn k8s_gpu_stack_survive_reset off.")

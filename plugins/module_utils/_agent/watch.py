@@ -47,7 +47,10 @@ def check(settings: Settings, timeout: float, *, is_timed: bool = False) -> Repo
                 table.CHECKS, subject, left, give_way=lambda: bool(at_work()), afterwards=afterwards
             )
     except locks.BusyError:
-        raise MaintenanceError(f"another check is still at the GPUs after {timeout / 2:g} s. Check again.") from None
+        raise MaintenanceError(
+            f"another check is still at the GPUs after {timeout / 2:g} s. Run this again in a minute. If that check "
+            "stays, look for NVRM lines in `dmesg`."
+        ) from None
     if seen is None:
         raise MaintenanceError(f"{at_work() or 'another run'} is working on the GPUs. Check again after it.")
     return Report(seen.findings)

@@ -84,7 +84,7 @@ def worst(found: Iterable[Finding]) -> Finding | None:
 
 
 def could_not_run(reason: str) -> Finding:
-    fix = "Remove what stopped it, then validate again."
+    fix = "Remove what stopped it, then run `gpunode check` or gpunode.stack.validate again."
     return fail(reason, cause="the check could not run", fix=fix, kind="could_not_run")
 
 

@@ -6,6 +6,18 @@ import re
 
 from .errors import GpuNodeError
 
+VARIABLES = {
+    "driver": "nvidia_driver_version",
+    "toolkit": "container_toolkit_version",
+    "kernel": "gpunode_kernel",
+    "device_plugin": "k8s_gpu_stack_device_plugin_image",
+}
+
+
+def how_to_choose(part: str) -> str:
+    """The sentence that ends a refusal over a part's version, or nothing where no variable chooses that."""
+    return f" {VARIABLES[part]} chooses the version." if part in VARIABLES else ""
+
 
 def wanted(value: object, option: str, examples: str) -> str | None:
     """A user's version as text, or None where they left it open."""

@@ -67,7 +67,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except YamlError as error:
         raise GpuNodeError(f"In {path}, {error}, so its settings are unknown. Mend the file.") from None
     if not isinstance(found, (dict, type(None))):
-        raise GpuNodeError(f"{path} holds no `key: value` pairs, so its settings are unknown. Mend the file.")
+        raise GpuNodeError(f"{path} has no `key: value` pairs, so its settings are unknown. Mend the file.")
     return found or {}
 
 

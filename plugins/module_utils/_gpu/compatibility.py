@@ -143,8 +143,8 @@ def require_mode(mode: str | None, toolkit: str) -> None:
     if mode == "jit-cdi" and versions.numbers(toolkit) < versions.numbers(JIT_CDI_SINCE):
         raise GpuNodeError(
             f"The toolkit's mode is jit-cdi, which needs toolkit {JIT_CDI_SINCE} or later, so no GPU container would "
-            f"start with {toolkit}. Ask for a newer toolkit, or first run gpunode.stack.bootstrap with "
-            "container_toolkit_mode=legacy."
+            f"start with {toolkit}. Ask for a newer toolkit in container_toolkit_version, or first run "
+            "gpunode.stack.bootstrap with container_toolkit_mode=legacy."
         )
 
 
@@ -154,14 +154,17 @@ def review(found: Mapping[str, str]) -> list[str]:
     for name, version in found.items():
         part = PARTS[name]
         if versions.numbers(version) < versions.numbers(part.oldest):
-            problem = f"{part.title} {version} is too old: {part.why_oldest}. Use {part.oldest} or later."
+            problem = (
+                f"{part.title} {version} is too old: {part.why_oldest}. Use {part.oldest} or "
+                f"later.{versions.how_to_choose(name)}"
+            )
             if not part.older_works:
                 raise GpuNodeError(problem)
             warnings.append(problem)
         elif is_newer_than_known(name, version):
             warnings.append(
-                f"{part.title} {version} is newer than this release of gpunode.stack knows ({part.newest}), "
-                "so it was not checked against the other parts. Validation will tell."
+                f"{part.title} {version} is newer than this release of gpunode.stack knows ({part.newest}), so it was "
+                "not checked against the other parts. gpunode.stack.validate will tell."
             )
     return warnings
 

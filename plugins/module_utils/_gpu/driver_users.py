@@ -33,7 +33,7 @@ def module_users() -> list[str]:
 
 
 def modules_in_use() -> list[str]:
-    # A console or a display server holds nvidia_drm without opening /dev/nvidia*.
+    # A console or a display server uses nvidia_drm without opening /dev/nvidia*.
     return [name for name in unloading_order("nvidia")[:-1] if name not in _OPENED_AS_DEVICES and state.is_in_use(name)]
 
 
@@ -61,6 +61,6 @@ def drm_obstacle() -> str:
     if not is_held_by_drm():
         return ""
     return (
-        f" {DRM} holds every GPU, and a console or a program keeps it loaded. "
-        f"On a node with no display, give {DRM} `modeset: 0` in nvidia_driver_module_options."
+        f" {DRM} uses every GPU, and a console or a program keeps it loaded. On a node with no display, give {DRM} "
+        "`modeset: 0` in nvidia_driver_module_options."
     )

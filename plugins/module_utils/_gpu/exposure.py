@@ -45,7 +45,7 @@ def lost() -> list[Process]:
     if unknown and not found:
         raise GpuNodeError(
             f"The devices of {listing(map(gpu_users.describe, unknown), most=8)} could not be examined: the container "
-            "is paused, or its cgroup cannot be joined."
+            "is paused, or its cgroup cannot be joined. Resume or end it, then run again."
         )
     return found
 

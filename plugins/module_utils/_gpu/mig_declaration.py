@@ -50,8 +50,9 @@ def parse(entries: Sequence[Mapping[str, Any]]) -> Layout:
     layout = tuple(Entry(tuple(map(_selector, entry["gpus"] or ())), _counts(entry["profiles"])) for entry in entries)
     if not layout or not all(entry.gpus for entry in layout):
         raise GpuNodeError(
-            "The MIG layout, or one of its entries, names no GPU, so it would do nothing. "
-            "Give entries such as {gpus: all, profiles: {3g.40gb: 2}}, or use state=absent."
+            "The MIG layout, or one of its entries, names no GPU, so it would do nothing. Give "
+            "nvidia_driver_mig_layout entries such as {gpus: all, profiles: {3g.40gb: 2}}, or an empty list for no "
+            "layout (the module's state=absent)."
         )
     selection.require_distinct([name for name, _ in _by_gpu(layout)], _SUBJECT)
     return layout
@@ -65,13 +66,14 @@ def _counts(profiles: Mapping[Any, Any]) -> Counts:
     for name, count in profiles.items():
         if not re.fullmatch(r"[0-9]+g\.[0-9]+gb([+-][a-z.]+)*", str(name)):
             raise GpuNodeError(
-                f"The MIG layout has the profile {name!r}, which is not how GPU instance profiles are named. "
-                "Use a name that `nvidia-smi mig -lgip` lists, such as 3g.40gb or 1g.10gb+me."
+                f"The MIG layout has the profile {name!r}, which is not how GPU instance profiles are named. In "
+                "nvidia_driver_mig_layout, use a name that `nvidia-smi mig -lgip` lists, such as 3g.40gb or "
+                "1g.10gb+me."
             )
         if not re.fullmatch(r"[1-9][0-9]?", str(count)):
             raise GpuNodeError(
-                f"The MIG layout asks for {count!r} of {name}, which is no number of instances. "
-                "Give 1 or more, or leave the profile out."
+                f"The MIG layout asks for {count!r} of {name}, which is no number of instances. Give 1 or more, or "
+                "leave the profile out of nvidia_driver_mig_layout."
             )
     return {str(name): int(count) for name, count in profiles.items()}
 

@@ -91,5 +91,5 @@ def _others(found: list[Process]) -> list[Process]:
 
 
 def device_plugins() -> list[str]:
-    """They hold the GPUs open, and look for devices only when they start."""
+    """They keep the GPUs open, and look for devices only when they start."""
     return [gpu_users.describe(process) for process in processes.running() if process.name in gpu_users.PLUGINS]

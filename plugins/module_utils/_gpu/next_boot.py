@@ -41,7 +41,10 @@ def distrust(file: state.ModuleFile) -> str:
     """What to do about a signature that Secure Boot is known not to accept."""
     pair = signing_keys.dkms_pair()
     if file.signer is None:
-        return "It is not signed. Give nvidia_driver_signing_key and its certificate, and run gpunode.stack.bootstrap."
+        return (
+            "It is not signed. Give nvidia_driver_signing_key and nvidia_driver_signing_certificate, and run "
+            "gpunode.stack.bootstrap."
+        )
     ours = pair.certificate.exists() and secure_boot.read_certificate(pair.certificate).serial == file.signer
     return signing_keys.rejection(pair) if ours else ""
 

@@ -94,5 +94,5 @@ def dependents(module: str) -> list[str]:
 
 
 def is_in_use(module: str) -> bool:
-    """Whether something other than a module holds it."""
+    """Whether something other than a module uses it."""
     return int(read_text(SYS_MODULES / module / "refcnt") or 0) > len(dependents(module))

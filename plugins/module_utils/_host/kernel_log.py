@@ -28,7 +28,10 @@ def messages() -> list[str]:
     except OSError as error:
         journal = _journal()
         if not journal:
-            raise GpuNodeError(f"Neither {KMSG} ({error.strerror}) nor the journal gives the kernel's log.") from None
+            raise GpuNodeError(
+                f"Neither {KMSG} ({error.strerror}) nor the journal gives the kernel's log. See whether `dmesg` works "
+                "as root."
+            ) from None
         return journal
     found = [parse_record(record) for record in records]
     # A busy node's buffer wraps within days.

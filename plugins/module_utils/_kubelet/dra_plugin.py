@@ -26,7 +26,10 @@ def answers(kubelet_root: Path) -> bool:
 def driver_obstacle(version: str) -> str:
     if not version or versions.numbers(version) >= (LEAST_DRIVER,):
         return ""
-    return f"NVIDIA's DRA plugin needs driver {LEAST_DRIVER} or later, and this is {version}. Upgrade the driver."
+    return (
+        f"NVIDIA's DRA plugin needs driver {LEAST_DRIVER} or later, and this is {version}. Upgrade the driver: set "
+        "nvidia_driver_version, and run gpunode.stack.upgrade."
+    )
 
 
 def smi_obstacle() -> str:

@@ -52,7 +52,10 @@ class OwnNode:
                 if error.status != 409:
                     raise
             node = self.get()
-        raise GpuNodeError(f"Node {self._name} was changed by others during each of {_TRIES} tries to patch it.")
+        raise GpuNodeError(
+            f"Node {self._name} was changed by others during each of {_TRIES} tries to patch it, so the patch was not "
+            f"made. See what writes to it with `kubectl get node {self._name} --watch`."
+        )
 
     def patch_condition(self, condition: Mapping[str, Any]) -> None:
         # A plain merge would replace the kubelet's conditions too.

@@ -20,8 +20,8 @@ def directory(given: str | None) -> Path:
         return Path(given)
     if setup.unread and not setup.running:
         raise GpuNodeError(
-            f"There is no telling where {setup.distribution} will read static pods. {setup.unread} "
-            "Start it, or give the static pod directory."
+            f"There is no telling where {setup.distribution} will read static pods. {setup.unread} Start it, or set "
+            "k8s_gpu_stack_device_plugin_static_pod_directory."
         )
     if setup.running or setup.distribution:
         return of_running(setup.arguments, given)
@@ -34,12 +34,12 @@ def of_running(arguments: list[str], given: str | None) -> Path:
         raise GpuNodeError(
             f"The kubelet reads static pods from {f'the one file {found}' if found else 'nowhere'}, so the device "
             f"plugin cannot be one. Set staticPodPath in its config to a directory such as {KUBEADM} and restart it, "
-            "or run the plugin as a DaemonSet."
+            "or set k8s_gpu_stack_device_plugin to daemonset."
         )
     if given and os.path.realpath(given) != os.path.realpath(found):
         raise GpuNodeError(
             f"The static pod directory is given as {given}, but the running kubelet reads {found}, so it would never "
-            "start the device plugin. Correct the setting, or leave it out."
+            "start the device plugin. Correct k8s_gpu_stack_device_plugin_static_pod_directory, or leave it out."
         )
     return found
 

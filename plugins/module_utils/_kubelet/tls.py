@@ -56,7 +56,7 @@ def _trust(tls: ssl.SSLContext, cluster: Section) -> None:
             with suppress(ssl.SSLError):  # Go passes over a damaged one too
                 tls.load_verify_locations(cadata=certificate.decode("ascii", errors="ignore"))
         if not tls.cert_store_stats()["x509"]:
-            raise cluster.error("certificate-authority", "or its -data holds no certificate in PEM form")
+            raise cluster.error("certificate-authority", "or certificate-authority-data has no certificate in PEM form")
     else:
         tls.load_default_certs()
 

@@ -28,7 +28,9 @@ def of(part: str, present: str | None, wanted: str | None) -> list[Downgrade]:
 def refuse(found: Sequence[Downgrade], *, consent: bool) -> None:
     if found and not consent:
         moves = " and ".join(f"the {each.part} from {each.present} to {each.wanted}" for each in found)
+        kept = " and ".join(f"{versions.VARIABLES[each.part]}={each.present}" for each in found)
         raise GpuNodeError(
             f"This would downgrade {moves}. The inventory may be older than the node, so nothing was changed. Ask for "
-            "what the node has. To go down on purpose, set gpunode_allow_downgrade=true (a module's allow_downgrade)."
+            f"what the node has, with {kept}. To go down on purpose, set gpunode_allow_downgrade=true (a module's "
+            "allow_downgrade)."
         )

@@ -196,9 +196,9 @@ def wait_for_locks(paths: Sequence[Path], timeout: float) -> None:
         found = (gpu_users.describe(process) for process in processes.running() if process.pid == pid)
         holder = next(found, "a process in another PID namespace")
         raise GpuNodeError(
-            f"Waited {timeout:g} s for the package lock {path}, which is held by {holder}. Two package "
-            "managers cannot work at once. Let it finish and run again, or raise the lock timeout. "
-            "Do not delete the lock."
+            f"Waited {timeout:g} s for the package lock {path}, which is owned by {holder}. Two package managers "
+            "cannot work at once. Let it finish and run again, or raise nvidia_driver_lock_timeout or "
+            "container_toolkit_lock_timeout. Do not delete the lock."
         )
 
 

@@ -96,6 +96,8 @@ def choose(
     candidates: Sequence[Offer],
     request: str | None,
     pick: Callable[[Sequence[str]], str | None] = lambda _: None,
+    *,
+    part: str = "",
 ) -> str:
     """The newest version that fits, within what the operator's pins allow. `pick` narrows an open request."""
     pinned = [offer for offer in candidates if offer.pinned_by]
@@ -109,9 +111,10 @@ def choose(
     if blocked:
         raise GpuNodeError(
             f"Someone has ruled out version {versions.upstream(blocked[-1].version)} of {title} with "
-            f"{blocked[-1].barred_by or pinned[-1].pinned_by}. That is not overridden, so nothing was installed. "
-            f"Take it away{f', or choose one of: {choices}' if choices else ''}."
+            f"{blocked[-1].barred_by or pinned[-1].pinned_by}. That is not overridden, so nothing was installed. Take "
+            f"it away{f', or choose one of: {choices}' if choices else ''}.{versions.how_to_choose(part)}"
         )
     raise GpuNodeError(
-        f"The repository has no version {request} of {title}. Nothing was installed. Choose one of: {choices}."
+        f"The repository has no version {request} of {title}. Nothing was installed. Choose one of: "
+        f"{choices}.{versions.how_to_choose(part)}"
     )

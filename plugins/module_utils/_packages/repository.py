@@ -28,6 +28,7 @@ _INDEXES = {
     "apt": ("Packages*", "dpkg-scanpackages --multiversion . >Packages"),
     "dnf": ("repodata/repomd.xml", "createrepo_c ."),
 }
+_ROLES = {"driver": "nvidia_driver", "toolkit": "container_toolkit"}
 _CHECK_NETWORK = "Check the node's network and the proxy, or give the URL of a mirror."
 _PROXY = re.compile(r"(https?)://(?:([^:]*)(?::(.*))?@)?((?:[\w.-]+|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?)/?")
 
@@ -50,8 +51,9 @@ def parse_proxy(text: str) -> Proxy:
     found = _PROXY.fullmatch(text.strip())
     if not found or not unquote(found[0]).isprintable():
         raise GpuNodeError(
-            "The proxy is not a URL that the package manager can use. It is not shown, as it may hold a password. "
-            "Give http://HOST:PORT or http://USER:PASSWORD@HOST:PORT."
+            "The proxy is not a URL that the package manager can use. It is not shown, as it may contain a password. "
+            "Give http://HOST:PORT or http://USER:PASSWORD@HOST:PORT in nvidia_driver_repository_proxy or "
+            "container_toolkit_repository_proxy."
         )
     return Proxy(f"{found[1]}://{found[4]}", unquote(found[2] or ""), unquote(found[3] or ""))
 
@@ -80,14 +82,14 @@ def for_driver(distribution: Distribution, layout: Layout, options: Mapping[str,
         return _directory("driver", distribution, options)
     if layout.in_archive:
         return Repository("driver", None, components=layout.components)
-    url = _url(options.get("url") or distribution.driver_url)
+    url = _url(options.get("url") or distribution.driver_url, _variable("driver", "url"))
     return replace(_signed("driver", url, url, distribution.key, options), components=layout.components)
 
 
 def for_toolkit(distribution: Distribution, options: Mapping[str, Any]) -> Repository:
     if options.get("directory"):
         return _directory("toolkit", distribution, options)
-    base = _url(options.get("url") or TOOLKIT_URL)
+    base = _url(options.get("url") or TOOLKIT_URL, _variable("toolkit", "url"))
     url = f"{base}/stable/{'deb' if distribution.manager == 'apt' else 'rpm'}/{distribution.package_architecture}"
     return _signed("toolkit", url, base, TOOLKIT_KEY, options)
 
@@ -101,20 +103,20 @@ def missing_key(name: str, signer: Signer, kept: Path, download: Callable[[str],
     except GpuNodeError as error:
         fix = advice.on(str(error), _CHECK_NETWORK)
         raise GpuNodeError(
-            f"The {name} repository is unreachable: its key did not come from {signer.url}.\n{error}\n"
-            f"Nothing can be installed from it. {fix}"
+            f"The {name} repository is unreachable: its key did not come from {signer.url}.\n{error}\nNothing can be "
+            f"installed from it. {fix} {_ways_to(name)}"
         ) from None
-    holds = f"{signer.url} holds {', '.join(offered) or 'no OpenPGP key'}"
+    found = f"{signer.url} has {', '.join(offered) or 'no OpenPGP key'}"
     if not signer.fingerprint:
         raise GpuNodeError(
-            f"{holds}. This collection has no fingerprint for NVIDIA's key on this distribution, and trusts no key "
-            f"unchecked. Verify that key, and give it as the {name} repository's key fingerprint."
+            f"{found}. This collection has no fingerprint for NVIDIA's key on this distribution, and trusts no key "
+            f"unchecked. Verify that key, and give its fingerprint as {_variable(name, 'key_fingerprint')}."
         )
     if signer.fingerprint not in offered:
         raise GpuNodeError(
-            f"{holds}, not the expected key {signer.fingerprint}. Packages signed with another key are not trusted. "
-            "If this is a mirror that you sign yourself, or NVIDIA has changed its key, verify the key and give it as "
-            "the key fingerprint."
+            f"{found}, not the expected key {signer.fingerprint}. Packages signed with another key are not trusted. "
+            "If this is a mirror that you sign yourself, or NVIDIA has changed its key, verify the key and give its "
+            f"fingerprint as {_variable(name, 'key_fingerprint')}."
         )
     return offered[signer.fingerprint]
 
@@ -127,6 +129,8 @@ def unreadable(repository: Repository, manager: str, problems: str, key_file: Pa
     fix = advice.on(problems, _CHECK_NETWORK, renew=renew)
     if repository.offline:
         fix = f"Make its index again with `{_INDEXES[manager][1]}`."
+    elif not theirs:
+        fix += f" {_ways_to(repository.name)}"
     listed = f", which is listed in {theirs}" if theirs else ""
     return GpuNodeError(
         f"{manager} cannot read the {repository.name} repository at {repository.url}{listed}:\n{problems}\n"
@@ -139,24 +143,32 @@ def _signed(name: str, url: str, key_base: str, key: Key, options: Mapping[str, 
     digits = "".join(given.split()).upper().removeprefix("0X")
     if given and not re.fullmatch(r"[0-9A-F]{40}", digits):
         raise GpuNodeError(
-            f"A repository's key fingerprint is {given!r}. Only a whole fingerprint identifies a key. "
-            "Give the 40 hexadecimal digits that `gpg --show-keys` prints."
+            f"A repository's key fingerprint is {given!r}. Only a whole fingerprint identifies a key. Give the 40 "
+            f"hexadecimal digits that `gpg --show-keys` prints, in {_variable(name, 'key_fingerprint')}."
         )
-    signer = Signer(_url(options.get("key_url") or f"{key_base}/{key.file}"), digits)
+    signer = Signer(_url(options.get("key_url") or f"{key_base}/{key.file}", _variable(name, "key_url")), digits)
     return Repository(name, url, signer, parse_proxy(options["proxy"]) if options.get("proxy") else None)
 
 
-def _url(text: str) -> str:
+def _variable(name: str, option: str) -> str:
+    return f"{_ROLES[name]}_repository_{option}"
+
+
+def _ways_to(name: str) -> str:
+    return f"{_variable(name, 'url')} names a mirror, and {_variable(name, 'proxy')} a proxy."
+
+
+def _url(text: str, variable: str) -> str:
     if re.match(r"\s*\w+://[^/]*@", text):
         raise GpuNodeError(
-            "A repository URL holds a user name or password, which would end up in logs and in a file that everyone "
-            "can read. Put the credentials in /etc/apt/auth.conf.d on the node, or for dnf in a repository entry of "
-            "your own, and give the URL without them."
+            "A repository URL contains a user name or password, which would end up in logs and in a file that "
+            "everyone can read. Put the credentials in /etc/apt/auth.conf.d on the node, or for dnf in a repository "
+            f"entry of your own, and give {variable} without them."
         )
     if not re.fullmatch(r"(https?://|file:/)[^\s#\[\]\"]+", text.strip()):
         raise GpuNodeError(
-            f"{text!r} is not a repository URL that the package manager can use. "
-            "Give one that starts with https://, http:// or file:/ and has no spaces."
+            f"{text!r} is not a repository URL that the package manager can use. Give {variable} one that starts with "
+            "https://, http:// or file:/ and has no spaces."
         )
     return text.strip().rstrip("/")
 
@@ -167,12 +179,13 @@ def _directory(name: str, distribution: Distribution, options: Mapping[str, Any]
     if clashing:
         raise GpuNodeError(
             f"The {name} repository has both a directory and {', '.join(clashing)}. A directory takes the place of "
-            "the repository, and no key checks it. Leave one out. For a signed copy on disk, give a file:/ URL."
+            f"the repository, and no key checks it. Leave out those, or {_variable(name, 'directory')}. For a signed "
+            "copy on disk, give a file:/ URL."
         )
     if not re.fullmatch(r"/[\w/.+~=-]*", given):
         raise GpuNodeError(
-            f"The {name} directory is {given!r}, which a package source cannot name. "
-            "Give an absolute path made of letters, digits and / . + ~ = - _."
+            f"The {name} directory is {given!r}, which a package source cannot name. Give "
+            f"{_variable(name, 'directory')} an absolute path made of letters, digits and / . + ~ = - _."
         )
     directory = Path(os.path.realpath(given))
     pattern, command = _INDEXES[distribution.manager]

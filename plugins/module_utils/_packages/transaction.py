@@ -57,7 +57,7 @@ def resolve(
         if later := parts.successor(name, incoming):
             raise GpuNodeError(
                 f"{name} is retired: it only leads to {later}, of another branch. Mixed versions do not work "
-                "together, so nothing was installed. Ask for that branch."
+                f"together, so nothing was installed. Ask for that branch.{versions.how_to_choose(wanted.name)}"
             )
     return request, changes
 
@@ -81,7 +81,7 @@ def _members(wanted: PackageSet, version: str, node: Node, installed: Installed)
             raise MissingPartError(
                 part,
                 f"No repository has all of {wanted.title} at {versions.upstream(version)}: it lacks {names}. Mixed "
-                f"versions do not work together, so nothing was installed. {hint}",
+                f"versions do not work together, so nothing was installed. {hint}{versions.how_to_choose(wanted.name)}",
             )
     return members
 
@@ -99,13 +99,14 @@ def refuse_side_effects(wanted: PackageSet, installed: Installed, changes: Seque
     held = [change.name for change in foreign if change.before and installed.get(change.name, ABSENT).held]
     if removed:
         raise GpuNodeError(
-            f"Installing {wanted.title} would remove {', '.join(removed)}, which this collection does not own. "
-            "Remove that yourself if it may go, or ask for a version that agrees with it."
+            f"Installing {wanted.title} would remove {', '.join(removed)}, which this collection does not own. Remove "
+            "that yourself if it may go, or ask for a version that agrees with "
+            f"it.{versions.how_to_choose(wanted.name)}"
         )
     if held:
         raise GpuNodeError(
-            f"Installing {wanted.title} would change {', '.join(held)}, which someone has put on hold. "
-            f"Lift the hold with {release}, or ask for a version that agrees with it."
+            f"Installing {wanted.title} would change {', '.join(held)}, which someone has put on hold. Lift the hold "
+            f"with {release}, or ask for a version that agrees with it.{versions.how_to_choose(wanted.name)}"
         )
 
 
@@ -114,5 +115,6 @@ def refuse_split(wanted: PackageSet, after: Mapping[str, str], members: Mapping[
     if astray:
         raise GpuNodeError(
             f"The package manager would not install all of {wanted.title} at one version: it would leave "
-            f"{', '.join(astray)}. Mixed versions do not work together. Ask for one that the repository has whole."
+            f"{', '.join(astray)}. Mixed versions do not work together. Ask for one that the repository has "
+            f"whole.{versions.how_to_choose(wanted.name)}"
         )

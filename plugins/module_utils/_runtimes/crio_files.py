@@ -32,8 +32,9 @@ class Layout:
         for path in [*filter(None, [self.main]), *_walk(self.directory)]:
             if len(texts) == MAX_FILES:
                 raise GpuNodeError(
-                    f"{self.directory} holds over {MAX_FILES} files, far more than a real config has, so it was left "
-                    "alone. Check that `path` lies in CRI-O's drop-in directory."
+                    f"{self.directory} has over {MAX_FILES} files, far more than a real config has, so it was left "
+                    "alone. Check that container_toolkit_runtime_config (the module's `path`) lies in CRI-O's drop-in "
+                    "directory."
                 )
             text = "" if os.path.realpath(path) == os.devnull else config_files.read(path)
             if text is not None:

@@ -47,8 +47,9 @@ def for_kubernetes() -> Daemon | None:
         daemons = [daemon for daemon in daemons if daemon.config != DEFAULT_CONFIG]
     if endpoint and re.search(r"crio|cri-dockerd", endpoint):
         raise GpuNodeError(
-            f"The kubelet uses {endpoint}, which is not containerd, so no pod would see a handler added to containerd. "
-            "Configure that runtime instead, or give `path` to edit a containerd config all the same."
+            f"The kubelet uses {endpoint}, which is not containerd, so no pod would see a handler added to "
+            "containerd. Configure that runtime instead, or set container_toolkit_runtime_config (the module's "
+            "`path`) to edit a containerd config all the same."
         )
     listener = _listener(endpoint) if endpoint and len(daemons) > 1 else None
     # A distribution that runs a containerd of its own points its kubelet there.

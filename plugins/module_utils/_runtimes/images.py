@@ -43,7 +43,7 @@ def pull(socket_path: str, reference: str, login: Login | None) -> None:
         raise GpuNodeError(
             f"The node could not pull {reference}: {error} A static pod can use no pull secret, and has to start "
             "without a registry. Check the name and the node's way to the registry. If that wants a login, set "
-            "k8s_gpu_stack_device_plugin_registry_username and _password."
+            "k8s_gpu_stack_device_plugin_registry_username and k8s_gpu_stack_device_plugin_registry_password."
         ) from None
 
 

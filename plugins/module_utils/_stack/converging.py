@@ -11,6 +11,7 @@ from .._base.errors import GpuNodeError
 from .._components.component import Component, Walk
 from .._gpu import pci
 from . import guard
+from .attempt import Attempt
 from .config_calls import OPERATIONS, READERS
 from .module import Params, explain
 
@@ -37,11 +38,14 @@ def walk(rows: Sequence[Component], params: Params, *, check_mode: bool, with_di
     is_forecast, results = params["forecast"] is None, {}
     ours = Walk(rows, ExitStack(), wanted, is_forecast, check_mode, params["forecast"] or {}, params["done"])
     for row in (row for row in rows if row.name in wanted):
+        attempt = Attempt("this task" if is_forecast else f"the component {row.name}")
         try:
             with ours.stack, pci.ignoring(wanted.get("hardware", {}).get("ignored_gpus")):
-                results[row.name] = ours.foresee(row.name) if is_forecast else _apply(ours, row, with_diff=with_diff)
+                results[row.name] = (
+                    ours.foresee(row.name) if is_forecast else _apply(ours, row, attempt, with_diff=with_diff)
+                )
         except (GpuNodeError, OSError) as error:
-            return {"rows": results, "failure": {"row": row.name, "message": explain(error)}}
+            return {"rows": results, "failure": {"row": row.name, "message": explain(error, attempt)}}
         if params["stops_for_reboot"] and results[row.name].get("reboot_required"):
             break
     answers = [
@@ -53,9 +57,9 @@ def walk(rows: Sequence[Component], params: Params, *, check_mode: bool, with_di
     return {"rows": results, "answers": json.dumps(answers)}
 
 
-def _apply(ours: Walk, row: Component, *, with_diff: bool) -> dict[str, Any]:
+def _apply(ours: Walk, row: Component, attempt: Attempt, *, with_diff: bool) -> dict[str, Any]:
     plan = row.plan(ours, ours.wanted[row.name])
     if not ours.is_dry:
-        guard.apply(plan)
+        guard.apply(attempt.follow(plan))
     result = ours.done[row.name] = {**plan.result(with_diff=with_diff), "warnings": list(plan.warnings)}
     return result

@@ -33,7 +33,7 @@ def read(path: Path | None = None) -> Claim | None:
     """None if it is damaged too: nobody can be relying on it."""
     path = path or PATH
     try:
-        return records.read_unless_damaged(path, _unless_over, so="its holder is unknown")
+        return records.read_unless_damaged(path, _unless_over, so="its owner is unknown")
     except records.LaterFormatError:
         return OF_A_LATER_RELEASE
 

@@ -13,6 +13,7 @@ from .._base.errors import GpuNodeError
 from .._base.plan import Plan
 from .._components.component import Component, Walk
 from . import guard
+from .attempt import Attempt
 
 Params = Mapping[str, Any]
 Planner = Callable[[Params, ExitStack], Plan]
@@ -21,7 +22,8 @@ Planner = Callable[[Params, ExitStack], Plan]
 def run_module(argument_spec: dict[str, Any], make_plan: Planner) -> None:
     """Take the node's lock, plan, apply and report. Check mode only plans and reports."""
     module = AnsibleModule(argument_spec=argument_spec, supports_check_mode=True)
-    run(module, under_guard(module, make_plan))
+    attempt, guarded = Attempt(f"the module {module._name}"), under_guard(module, make_plan)
+    run(module, lambda params, scratch: attempt.follow(guarded(params, scratch)), attempt)
 
 
 def run_row(row: Component, rows: Sequence[Component] = ()) -> None:
@@ -42,7 +44,7 @@ def under_guard(module: AnsibleModule, make_plan: Planner, *, configures: bool =
     return make_plan if module.check_mode else guarded
 
 
-def run(module: AnsibleModule, make_plan: Planner) -> None:
+def run(module: AnsibleModule, make_plan: Planner, attempt: Attempt | None = None) -> None:
     """The stack keeps the lock and scratch files until the plan is applied."""
     try:
         with ExitStack() as scratch:
@@ -52,11 +54,13 @@ def run(module: AnsibleModule, make_plan: Planner) -> None:
             if not module.check_mode:
                 guard.apply(plan)
     except (GpuNodeError, OSError) as error:
-        module.fail_json(msg=explain(error))
+        module.fail_json(msg=explain(error, attempt))
     module.exit_json(**plan.result(with_diff=module._diff))
 
 
-def explain(error: GpuNodeError | OSError) -> str:
+def explain(error: GpuNodeError | OSError, attempt: Attempt | None = None) -> str:
+    if attempt:
+        return f"{explain(error).rstrip()}\n{attempt.state}"
     if isinstance(error, PermissionError) and os.geteuid() != 0:
         return f"{error}. This module needs root: run it with `become: true`."
     if isinstance(error, PermissionError):

@@ -24,7 +24,7 @@ def due(expected: Expected) -> list[Remedy]:
     """In the order of a boot. A driver that loading cannot mend is left to the checks to name."""
     node = Machine(expected)
     on_the_gpus = [remedy for row in table.ROWS for remedy in row.up(node)] if _can_work(node) else []
-    # Until the gate has passed, it holds the plugin back, and may refuse to let the kubelet start.
+    # Until the gate has passed, it keeps the plugin back, and may refuse to let the kubelet start.
     gate = select([Remedy("run the boot gate again", locks.UNFIT.exists, _pass_gate)])
     return select(on_the_gpus) + gate + starting(*_KUBERNETES)
 
@@ -75,4 +75,7 @@ def _has_fatal_xid(node: Machine) -> bool:
 def _pass_gate() -> None:
     result = commands.run(["gpunode", "gate", "--timeout", str(_GATE_SECONDS)], timeout=5 * _GATE_SECONDS)
     if not result.ok:
-        raise GpuNodeError(f"The boot gate still keeps GPU work off this node:\n{result.tail()}")
+        raise GpuNodeError(
+            f"The boot gate still keeps GPU work off this node:\n{result.tail()}\nRun `gpunode check` on the node for "
+            "the cause and its fix."
+        )

@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_bundle)
 
     for name, run, summary in (
-        ("install", _install, "enable the unit, and hold a new node's kubelet"),
+        ("install", _install, "enable the unit, and delay a new node's kubelet"),
         ("start", _start, "install, and start the unit without waiting for it"),
         ("bake", _bake, "put the stack into an image, on a machine or in a chroot that needs no GPU"),
     ):

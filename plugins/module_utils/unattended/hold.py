@@ -44,7 +44,7 @@ def impose() -> None:
     # It has no cluster yet, but could be given one, and a restart after a crash may skip the condition.
     if systemd.is_booted() and systemd.properties(KUBELET, "ActiveState")["ActiveState"] in ("active", "activating"):
         commands.output(["systemctl", "stop", KUBELET], timeout=120)
-    journal.say("The kubelet is held until the node is fit.")
+    journal.say("The kubelet is delayed until the node is fit.")
 
 
 def allows_disruption() -> bool:

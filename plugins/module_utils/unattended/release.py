@@ -62,7 +62,7 @@ def pin(source: str, sha256: str | None) -> tuple[str, str]:
             "login, which may be signed, or download the file yourself and give its path."
         )
     if not sha256:
-        raise GpuNodeError(f"{shown(source)} would run as root, whatever it holds. Give its checksum with --sha256.")
+        raise GpuNodeError(f"{shown(source)} would run as root, whatever it contains. Give its checksum with --sha256.")
     return source, sha256
 
 

@@ -15,7 +15,8 @@ class Unattended(Component):
     def require_removable(self, departure: Departure) -> None:
         if boot_unit.is_starting(service.UNIT):
             raise GpuNodeError(
-                f"{service.UNIT} is at work on this node, and would put back what is removed. Wait for it, or stop it."
+                f"{service.UNIT} is at work on this node, and would put back what is removed. Wait for it, or run "
+                f"`systemctl stop {service.UNIT}`."
             )
 
     def remove(self, departure: Departure) -> Removal:

@@ -52,7 +52,7 @@ _ALIASES = {
     "NVIDIA_CTK_PATH": "NVIDIA_CDI_HOOK_PATH",
 }
 _RESERVED = {
-    "CONFIG_FILE": "The pod has no file but the one that time_slicing or mps makes",
+    "CONFIG_FILE": "The pod has no file but the one for time-slicing or MPS",
     "DRIVER_ROOT_CTR_PATH": "The collection mounts the driver's root itself",
     "MIG_STRATEGY": "Set k8s_gpu_stack_device_plugin_mig_strategy (the module's mig_strategy) instead",
     access.MARKER: "Set k8s_gpu_stack_gpu_access instead",
@@ -82,7 +82,8 @@ def parse(params: Mapping[str, Any]) -> Settings:
     if not params["runtime_class"] and not uses_cdi:
         raise GpuNodeError(
             f"device-list-strategy is {env[_LIST]}, which needs NVIDIA's runtime, and this node has CDI but no such "
-            "handler, so pods would get no driver. Use cdi-cri or cdi-annotations, or leave the flag out."
+            "handler, so pods would get no driver. Use cdi-cri or cdi-annotations, or leave the flag out of "
+            "k8s_gpu_stack_device_plugin_flags."
         )
     if env.get("PASS_DEVICE_SPECS") == "false" and not uses_cdi:
         warnings.append(
@@ -93,7 +94,7 @@ def parse(params: Mapping[str, Any]) -> Settings:
     if "mps" in sharing and env.setdefault("MPS_ROOT", str(mps.ROOT)) != str(mps.ROOT):
         raise GpuNodeError(
             f"mps-root is {env['MPS_ROOT']}, but the node's MPS daemon listens in {mps.ROOT}, so pods would not find "
-            "it. Leave the flag out."
+            "it. Leave the flag out of k8s_gpu_stack_device_plugin_flags."
         )
     config = json.dumps({"version": "v1", "sharing": sharing}, indent=2) + "\n" if sharing else ""
     return Settings(dict(sorted(env.items())), tuple(args), config, tuple(warnings), "mps" in sharing, params["imex"])
@@ -109,7 +110,10 @@ def _flags_and_env(flags: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[
     args, warnings = [], []
     for name, value in given.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(name)):
-            raise GpuNodeError(f"{name!r} in env is no name for a variable. Use letters, digits and underscores.")
+            raise GpuNodeError(
+                f"{name!r} in k8s_gpu_stack_device_plugin_env is no name for a variable. Use letters, digits and "
+                "underscores."
+            )
         _set(env, _ALIASES.get(name, name), name, value)
     for name, value in sorted((str(name), value) for name, value in flags.items()):
         flag = name.removeprefix("--").replace("_", "-").lower()
@@ -129,7 +133,8 @@ def _flags_and_env(flags: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[
 def _refuse_misspelt(flag: str, variable: str) -> None:
     if not re.fullmatch(r"[a-z][-a-z0-9]*", flag):
         raise GpuNodeError(
-            f"{flag!r} is no name for a flag. Give flags as a mapping, as in `device-id-strategy: index`."
+            f"{flag!r} is no name for a flag. Give k8s_gpu_stack_device_plugin_flags as a mapping, as in "
+            "`device-id-strategy: index`."
         )
     near = difflib.get_close_matches(variable, VARIABLES, 1, 0.88)
     if near:
@@ -141,7 +146,10 @@ def _refuse_misspelt(flag: str, variable: str) -> None:
 
 def _set(env: dict[str, str], variable: str, name: str, value: Any) -> None:
     if variable in _RESERVED:
-        raise GpuNodeError(f"{name} cannot be given as a flag or in env. {_RESERVED[variable]}.")
+        raise GpuNodeError(
+            f"{name} cannot be given in k8s_gpu_stack_device_plugin_flags or k8s_gpu_stack_device_plugin_env. "
+            f"{_RESERVED[variable]}."
+        )
     text, choices = as_text(name, value), VARIABLES.get(variable, ())
     if choices == _SWITCH:
         try:
@@ -169,11 +177,14 @@ def _sharing(params: Mapping[str, Any]) -> dict[str, Any]:
     if clients == 1:
         return {"timeSlicing": _replicated(params, "time_slicing", sliced)} if sliced else {}
     if sliced:
-        raise GpuNodeError("Both time_slicing and mps share the GPUs, and the device plugin can do only one. Keep one.")
+        raise GpuNodeError(
+            "Both k8s_gpu_stack_device_plugin_time_slicing and k8s_gpu_stack_device_plugin_mps share the GPUs, and "
+            "the device plugin can do only one. Keep one."
+        )
     if params["mig_strategy"] == "mixed":
         raise GpuNodeError(
-            "mps is set with the MIG strategy mixed, so the device plugin would exit. Give the nodes with MPS a pool "
-            "of their own, with the strategy none."
+            "k8s_gpu_stack_device_plugin_mps is set with the MIG strategy mixed, so the device plugin would exit. "
+            "Give the nodes with MPS a pool of their own, with k8s_gpu_stack_device_plugin_mig_strategy=none."
         )
     return {"mps": _replicated(params, "mps", {mps.RESOURCE: clients})}
 
@@ -191,10 +202,11 @@ def _time_slices(params: Mapping[str, Any]) -> dict[str, int]:
     for name, count in params["time_slicing"].items():
         resource = _resource(str(name), params["mig_strategy"])
         if resource in replicas:
-            raise GpuNodeError(f"time_slicing names {resource} twice. Keep one of them.")
+            raise GpuNodeError(f"k8s_gpu_stack_device_plugin_time_slicing names {resource} twice. Keep one of them.")
         if not re.fullmatch(r"[1-9][0-9]{0,3}", str(count)):
             raise GpuNodeError(
-                f"time_slicing gives {name} {count!r} replicas. Give how many pods may share a device, from 1 to 9999."
+                f"k8s_gpu_stack_device_plugin_time_slicing gives {name} {count!r} replicas. Give how many pods may "
+                "share a device, from 1 to 9999."
             )
         replicas[resource] = int(count)
     # The plugin exits at a single replica, which only means that the device is not shared.
@@ -206,13 +218,13 @@ def _resource(name: str, mig_strategy: str) -> str:
     short = name.removeprefix("nvidia.com/").replace("+", ".")
     if short != "gpu" and not re.fullmatch(r"mig-(\d+c\.)?\d+g\.\d+gb[-.a-z]*", short):
         raise GpuNodeError(
-            f"time_slicing names {name}, which is none of the device plugin's resources. "
+            f"k8s_gpu_stack_device_plugin_time_slicing names {name}, which is none of the device plugin's resources. "
             "Give replicas by resource, as in `nvidia.com/gpu: 4` or `nvidia.com/mig-1g.10gb: 2`."
         )
     if short != "gpu" and mig_strategy != "mixed":
         raise GpuNodeError(
-            f"time_slicing names {name}, but with the MIG strategy {mig_strategy} every device is nvidia.com/gpu. "
-            "Name that, or use the strategy mixed."
+            f"k8s_gpu_stack_device_plugin_time_slicing names {name}, but with the MIG strategy {mig_strategy} every "
+            "device is nvidia.com/gpu. Name that, or set k8s_gpu_stack_device_plugin_mig_strategy to mixed."
         )
     return f"nvidia.com/{short}"
 
@@ -228,5 +240,5 @@ def can_offer(mig_strategy: str, profiles: Collection[str]) -> bool:
 def mps_fault(profiles: Collection[str]) -> str:
     return (
         f"The MIG layout has {', '.join(profiles)}, and the device plugin shares no MIG device through MPS, so it "
-        "would exit. Leave MIG off on these nodes, or use time-slicing."
+        "would exit. Leave MIG off on these nodes, or use k8s_gpu_stack_device_plugin_time_slicing."
     )

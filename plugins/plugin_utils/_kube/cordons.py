@@ -15,7 +15,9 @@ _LOOK_SECONDS = 10
 
 class NodeDeletedError(GpuNodeError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"Node {name} was deleted from the cluster meanwhile.")
+        super().__init__(
+            f"Node {name} was deleted from the cluster meanwhile. Take its host out of the inventory, or join it again."
+        )
 
 
 class UnconfirmedError(GpuNodeError):

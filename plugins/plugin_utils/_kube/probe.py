@@ -156,7 +156,10 @@ def run(member: Member, probe: Probe, resource: str) -> Object:
     finally:
         _delete(api, path)
     if pod is None:
-        raise GpuNodeError("Someone else deleted the probe pod before its result was read, as a drain does.")
+        raise GpuNodeError(
+            "Someone else deleted the probe pod before its result was read, as a drain does. Run "
+            "gpunode.stack.validate again."
+        )
     if not lacks_shell(pod):
         return pod
     waiting.poll(look, lambda seen: not seen, timeout=COLLECTION_SECONDS, eager=True)  # it may have the last GPU

@@ -148,8 +148,9 @@ def _no_rejected_pods(subject: Subject) -> Finding:
     return (fail if subject.params["fail_on_broken_pods"] else warn)(
         listing((pods.label(pod) + (" (no controller)" if pods.why_not_replaced(pod) else "") for pod in dead), most=8),
         cause="GPU pods died of UnexpectedAdmissionError: the kubelet had no healthy GPU for them, as after a reset",
-        fix="The node's watch clears those that have a controller, as does validating with gpunode_repair=true. "
-        "Delete the others and create them again. Drain before a reboot, and see k8s_gpu_stack_survive_reset.",
+        fix="The node's watch clears those that have a controller, as does gpunode.stack.validate with "
+        "gpunode_repair=true. Delete the others and create them again. Drain before a reboot, and see "
+        "k8s_gpu_stack_survive_reset.",
     )
 
 

@@ -51,6 +51,6 @@ def untaint(subject: Subject, seen: Mapping[str, Any], found: Sequence[Finding],
             finding = warn(
                 str(error),
                 cause=f"the node is fit, but its taint {startup_taint.KEY} still keeps pods away",
-                fix="Validate with credentials that may lift it, such as those of examples/rbac.yml.",
+                fix="Run gpunode.stack.validate with credentials that may lift it, such as those of examples/rbac.yml.",
             )
     return [replace(finding, id=_TAINT)]

@@ -13,8 +13,9 @@ _GPU = r"(?m)^GPU \d+: .*\(UUID: (\S+)\)$"
 _NO_MEMORY = "the probe pod opened its GPU, and had too little memory for the CUDA kernel"
 _NO_CUDA = "a pod cannot start CUDA although nvidia-smi works in it"
 _MEND_CUDA = (
-    "Validate with gpunode_repair=true, which renews the device files and our CDI spec. Check that the toolkit's "
-    "supported-driver-capabilities has compute, and that the toolkit is new enough to know this driver's libraries."
+    "Run gpunode.stack.validate with gpunode_repair=true, which renews the device files and our CDI spec. Check that "
+    "the toolkit's supported-driver-capabilities has compute, and that the toolkit is new enough to know this driver's "
+    "libraries."
 )
 
 
@@ -30,11 +31,13 @@ def judge_probe(pod: Object, timeout: int) -> Finding:
         return so_far if so_far.status == "fail" else warn(pods.condition(pod), cause=_NO_MEMORY, fix=fix)
     if pods.has_ended(pod):
         fix = (
-            "The evidence has the kubelet's reason. The probe image needs glibc, as nvidia-smi does. The probe is not "
-            "root, so /dev/nvidia* must be open to every user."
+            "The evidence has the kubelet's reason. The probe image (k8s_gpu_stack_probe_image) needs glibc, as "
+            "nvidia-smi does. The probe is not root, so /dev/nvidia* must be open to every user."
         )
         return fail(pods.condition(pod), cause="a pod could not open its GPU", fix=fix)
-    fix = "Check that the node can pull the probe image and set up a pod's network, or allow more time."
+    fix = (
+        "Check that the node can pull the probe image and set up a pod's network, or raise k8s_gpu_stack_probe_timeout."
+    )
     if pod.get("spec", {}).get("imagePullSecrets"):
         fix += f" Its pull secrets have to be in the namespace {pod['metadata']['namespace']}."
     return fail(pods.condition(pod), cause=f"the probe pod did not finish in {timeout} s", fix=fix)

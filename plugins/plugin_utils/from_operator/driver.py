@@ -91,7 +91,7 @@ def _driver(driver: Settings, beside: Settings, found: Sources) -> Tree:
         {
             "repoConfig.configMapName": "Set nvidia_driver_repository_url to your mirror.",
             "certConfig.name": "Add the certificates to the node's own store.",
-            "secretEnv": "Set nvidia_driver_repository_proxy, if it holds a proxy.",
+            "secretEnv": "Set nvidia_driver_repository_proxy, if it names a proxy.",
             "licensingConfig.secretName": _VGPU,
             "licensingConfig.configMapName": _VGPU,
             "virtualTopology.config": _VGPU,

@@ -19,7 +19,7 @@ def main(action: str) -> int:
     except (GpuNodeError, OSError) as error:
         journal.error(str(error))
         if hold.MARKER.exists():
-            journal.say(f"The kubelet stays held. Remove the cause, then run `{journal.NAME} start`.")
+            journal.say(f"The kubelet stays delayed. Remove the cause, then run `{journal.NAME} start`.")
         return 1
 
 

@@ -61,7 +61,7 @@ def digest(settings: Settings, wanted: Variables) -> str:
 def _converge(settings: Settings, wanted: Variables, progress: Progress, inputs: str) -> bool:
     service.await_online()
     ordering.await_quiet([*ordering.CONFIGURATORS, *ordering.STACK], settings.after)
-    # The roles go by the kubelet's credentials, and a kubelet that is not held can be given those at any time.
+    # The roles go by the kubelet's credentials, and a kubelet that is not delayed can be given those at any time.
     outcome = playbook.run(wanted, may_disrupt=hold.MARKER.exists() and hold.allows_disruption())
     if outcome.reboot_cause:
         now = {"inputs": inputs, "boot_id": system.identity().boot_id}

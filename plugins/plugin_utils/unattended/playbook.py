@@ -101,7 +101,10 @@ def _ansible_playbook(arguments: list[str], directory: Path) -> int:
         for line in without_excerpts(short_lines(process.stdout)):
             journal.say(line)
     if process.returncode == _TIMED_OUT:
-        raise GpuNodeError(f"Ansible was stopped after {_TIMEOUT} s, in the task that is named above.")
+        raise GpuNodeError(
+            f"Ansible was stopped after {_TIMEOUT} s, in the task that is named above. See what that waits for, then "
+            f"run `{journal.NAME} start`."
+        )
     return process.returncode
 
 

@@ -79,5 +79,5 @@ def _parse(content: bytes, path: Path) -> dict[str, object]:
     if values is None:
         return {}
     if not (isinstance(values, dict) and all(isinstance(name, str) for name in values)):
-        raise GpuNodeError(f"{path} holds no variables in the form `name: value`. {remedy}")
+        raise GpuNodeError(f"{path} has no variables in the form `name: value`. {remedy}")
     return values

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The gpunode.stack contributors
-  description: Look at a node, and hold the settings that the roles share
+  description: Look at a node, and keep the settings that the roles share
   license: GPL-3.0-or-later
   min_ansible_version: "2.19"
   platforms:

@@ -137,7 +137,7 @@ def test_a_mig_change_puts_the_plugin_back_or_else_the_next_bootstrap_does(servi
 
 def test_a_plugin_that_does_not_end_is_named_and_put_back(serving):
     serving.add_pod("stuck", "a", labels={PLUGIN_LABEL: "default"})
-    with pytest.raises(GpuNodeError, match="still holds the GPUs"), device_plugin.taken_off(member(serving), 0):
+    with pytest.raises(GpuNodeError, match="still uses the GPUs"), device_plugin.taken_off(member(serving), 0):
         pytest.fail("the GPUs were changed under it")
     assert label(serving) == "default"
 

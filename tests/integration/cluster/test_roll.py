@@ -22,7 +22,7 @@ from tests.support.control_plane import GPU
 
 RELOAD = Survey({}, {"driver": {"from": "580", "to": "595"}}, "reload", "driver")
 SETTINGS = Settings(drain.Options(owner="upgrade", pods="gpu", timeout=20, uncordon_on_failure=False), "kube-system")
-HELD = Progress(needs="reboot", why="the GPUs are held by late (pid 7)")
+HELD = Progress(needs="reboot", why="the GPUs are in use by late (pid 7)")
 UNFIT = [Finding("fail", "", "no GPU", "", "plugin.registered")]
 STARTING = [Finding("fail", "", "containerd does not answer", "", "runtime.live")]
 MISMATCH = [Finding("fail", "", "library and module versions differ", "", "driver.versions")]

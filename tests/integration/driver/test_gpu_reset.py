@@ -69,7 +69,7 @@ def test_nvidia_drm_goes_for_a_reset_only_if_it_is_in_the_way(gpus, units, monke
 @pytest.mark.parametrize(
     ("obstacle", "said"),
     [
-        (lambda gpus: gpus.load_drm(users=1), "255: .*nvidia_drm holds every GPU.*modeset: 0"),
+        (lambda gpus: gpus.load_drm(users=1), "255: .*nvidia_drm uses every GPU.*modeset: 0"),
         (lambda gpus: gpus.hold(1), "255: .*In use by another client"),
         (lambda gpus: gpus.forbid_resets(), "3: .*Not Supp"),
     ],

@@ -87,7 +87,7 @@ def test_a_rebuilt_module_is_taken_without_the_kernel_that_its_metapackage_would
 @pytest.mark.exhaustive
 def test_a_retired_branch_is_neither_installed_nor_believed(blank, server):
     node = Aging(blank, server, "ubuntu 24.04", "later")
-    blank.attempt("driver_packages", **DKMS, version=570).failed_with("570 is retired", "Ask for branch 580")
+    blank.attempt("driver_packages", **DKMS, version=570).failed_with("570 is retired", "nvidia_driver_version to 580")
     theirs = "nvidia-driver-570-server-open nvidia-dkms-570-server-open nvidia-utils-570-server"
     blank.sh(f"apt-get install --yes linux-headers-generic {theirs}")
     assert blank.module("driver_packages")["version"] == NEW

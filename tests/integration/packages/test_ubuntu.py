@@ -146,7 +146,7 @@ def test_what_stands_in_the_way_is_named_and_nothing_changes(ubuntu, nvidia, sub
             "/tmp/nothing",
             "",
             {"source": "nvidia", "build": "precompiled"},
-            "source=distribution with build=precompiled",
+            "nvidia_driver_source=distribution with nvidia_driver_build=precompiled",
         ),
     ]
     for path, text, options, message in cases:

@@ -150,7 +150,7 @@ def test_each_of_its_flags_becomes_the_variable_that_it_reads():
         value = next(iter(plugin_settings.VARIABLES[variable]), "x")
         for flag in re.findall(r"--([-a-z]+)", text):
             if variable in ("CONFIG_FILE", "DRIVER_ROOT_CTR_PATH", "MIG_STRATEGY"):
-                with pytest.raises(GpuNodeError, match="cannot be given as a flag"):
+                with pytest.raises(GpuNodeError, match="cannot be given in k8s_gpu_stack_device_plugin_flags"):
                     plugin(flags={flag: value})
             else:
                 assert plugin(flags={flag: value}).settings.env == {variable: value}

@@ -39,7 +39,10 @@ ExecStart=-/usr/bin/nvidia-ctk system create-device-nodes --control-devices
 ExecStart=/usr/bin/nvidia-ctk cdi generate --output={PATH}
 """,
 )
-_REMAKE = f"Validate with gpunode_repair=true, or run gpunode.stack.bootstrap. See `journalctl -u {UNIT.name}`."
+_REMAKE = (
+    "Run gpunode.stack.validate with gpunode_repair=true, or run gpunode.stack.bootstrap. See `journalctl -u "
+    f"{UNIT.name}`."
+)
 _HARM = "so containers that are given a CDI device fail"
 
 

@@ -52,7 +52,10 @@ class Dcgm(Component):
         from ..._packages.node import Node
 
         if (boot_unit.UNITS / SERVICE).is_char_device():
-            raise GpuNodeError(f"{SERVICE} is masked, so it cannot start. Unmask it, or turn k8s_gpu_stack_dcgm off.")
+            raise GpuNodeError(
+                f"{SERVICE} is masked, so it cannot start. Run `systemctl unmask {SERVICE}`, or turn "
+                "k8s_gpu_stack_dcgm off."
+            )
         node = Node(wanted, walk.stack)
         version = parts.installed_version((_CORE,), node.installed)
         if not version and walk.is_pending("driver_repository"):  # which is where it comes from
@@ -91,7 +94,10 @@ def _driver(walk: Walk) -> str:
     present = state.loaded() or state.on_disk(kernels.running())
     version = walk.foresee("driver").get("version") or (present and present.version)
     if not version:
-        raise GpuNodeError("Found no NVIDIA driver, and DCGM's packages depend on its version. Install it first.")
+        raise GpuNodeError(
+            "Found no NVIDIA driver, and DCGM's packages depend on its version. Run gpunode.stack.bootstrap, which "
+            "installs the driver first."
+        )
     return str(version)
 
 

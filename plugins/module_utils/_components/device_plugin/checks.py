@@ -18,7 +18,9 @@ from ..machine import Machine
 from . import static_plugin
 
 NOT_JOINED = "the node has not joined a cluster"
-_CLOSE = "Run gpunode.stack.bootstrap, and then gpunode.stack.upgrade, which changes it under a drain."
+_CLOSE = (
+    "Run gpunode.stack.bootstrap, and then gpunode.stack.upgrade, which drains the node and changes its GPU access."
+)
 
 
 def plugin_registered(machine: Machine) -> Finding:
@@ -31,7 +33,10 @@ def plugin_registered(machine: Machine) -> Finding:
     wanted = usable_devices(gpus) if has_mig else len(machine.bus.gpus)
     fix = "Run gpunode.stack.bootstrap with cluster credentials, and read the log of the plugin's pod."
     if has_mig:
-        fix += " The MIG strategy single needs one profile on all GPUs; anything else needs mixed."
+        fix += (
+            " The MIG strategy single needs one profile on all GPUs; anything else needs "
+            "k8s_gpu_stack_device_plugin_mig_strategy=mixed."
+        )
 
     def look() -> Finding:
         try:
@@ -93,7 +98,7 @@ def judge_offer(offered: Collection[str], gpus: Sequence[Gpu], existing: Collect
         return fail(
             f"the kubelet is offered {gone[0]}, which no longer exists",
             cause="the device plugin has not seen the present MIG layout",
-            fix="Delete the plugin's pod on this Node.",
+            fix="Delete the device plugin's pod on this Node: the next one looks for the devices again.",
         )
     return None
 
@@ -119,7 +124,7 @@ def kept_from_pods(machine: Machine) -> Finding:
             f"{excluded}` in nvidia_driver_module_options, and run gpunode.stack.upgrade.",
         )
     if pods := withholding.pods_with(devices, Path(machine.kubelet.root_dir)):
-        return warn(f"{', '.join(pods)} has one from before", cause=cause, fix="Delete that pod.")
+        return warn(f"{', '.join(pods)} has such a GPU from before", cause=cause, fix="Delete that pod.")
     return ok(f"the kubelet is not offered {named}")
 
 
@@ -164,7 +169,8 @@ def devices_kept(machine: Machine) -> Finding:
     return (fail if machine.expected.fail_on_broken_pods else warn)(
         listing(map(gpu_users.describe, machine.lost_containers), most=8),
         cause="running containers have lost their GPUs, so new processes in them cannot open one",
-        fix="Make the pods anew. Validating with gpunode_repair=true evicts those that have a controller.",
+        fix="Delete the pods and create them again. gpunode.stack.validate with gpunode_repair=true evicts those that "
+        "have a controller.",
     )
 
 
@@ -174,6 +180,6 @@ def safe_from_reloads(machine: Machine) -> Finding:
     return warn(
         listing(map(gpu_users.describe, machine.exposed_containers), most=8),
         cause="running containers will lose their GPUs when systemd next reloads",
-        fix="Run gpunode.stack.bootstrap, then make the pods anew. A device plugin of your own has to pass device "
-        "specs or use CDI.",
+        fix="Run gpunode.stack.bootstrap, then delete the pods and create them again. A device plugin of your own has "
+        "to pass device specs or use CDI.",
     )

@@ -91,7 +91,7 @@ def pause(by: str, timeout: float = 120) -> bool:
 
 
 def resume(by: str) -> bool:
-    """It starts again once nobody holds it. False if there is no static pod."""
+    """It starts again once nobody has it paused. False if there is no static pod."""
     if not STATE.exists():
         return False
     with locks.editing(STATE.parent):
@@ -179,6 +179,6 @@ def _await_exit(timeout: float = 120) -> None:
     left = waiting.poll(lambda: _plugins(ours=True), lambda found: not found, timeout=timeout, interval=0.5)
     if left:
         raise GpuNodeError(
-            f"The static device plugin, {gpu_users.describe(left[0])}, still holds the GPUs {timeout:g} s after its "
+            f"The static device plugin, {gpu_users.describe(left[0])}, still uses the GPUs {timeout:g} s after its "
             "manifest was taken away. Only a running kubelet stops it: see `journalctl -u kubelet`, then run again."
         )

@@ -25,7 +25,8 @@ _ERRORS = {
     802: (
         "SYSTEM_NOT_READY",
         "CUDA waits for the NVLink fabric",
-        "See the fabric manager's log. For a virtual machine, it may run on the hypervisor.",
+        "See /var/log/fabricmanager.log, the fabric manager's log. For a virtual machine, it may run on the "
+        "hypervisor.",
     ),
     803: ("SYSTEM_DRIVER_MISMATCH", *_VERSIONS),
     804: ("COMPAT_NOT_SUPPORTED_ON_DEVICE", *_VERSIONS),
@@ -45,7 +46,8 @@ def cuda_starts(machine: Machine, *, before_pods: bool = False) -> Finding:
         return warn(
             f"cuInit gives {outcome.code} (CUDA_ERROR_{_BUSY[outcome.code]})",
             cause="the GPUs are too busy to tell whether CUDA starts",
-            fix="Validate again when a job has ended. On an idle node, look at the compute mode in `nvidia-smi`.",
+            fix="Run gpunode.stack.validate again when a job has ended. On an idle node, look at the compute mode in "
+            "`nvidia-smi`.",
             kind="too_busy",
         )
     if outcome.code:

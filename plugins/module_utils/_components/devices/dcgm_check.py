@@ -29,7 +29,10 @@ def diagnose(machine: Machine, level: int) -> Finding:
     """On the whole node or not at all, since DCGM numbers the GPUs in its own way."""
     program = commands.find("dcgmi")
     if not program:
-        raise GpuNodeError("dcgmi is not installed. Install DCGM, or set k8s_gpu_stack_dcgm_level to 0.")
+        raise GpuNodeError(
+            "dcgmi is not installed. Install DCGM, as gpunode.stack.bootstrap does with k8s_gpu_stack_dcgm=true, or "
+            "set k8s_gpu_stack_dcgm_level to 0."
+        )
     gpus, uuids = machine.look_again(), machine.device_uuids
     look = partial(idle.allocated, machine, uuids)
     if look() or any(gpu.pids for gpu in gpus):
@@ -38,7 +41,10 @@ def diagnose(machine: Machine, level: int) -> Finding:
     if ending.how == "gave_way":
         return skipped("`dcgmi diag` was stopped for a pod that was given a GPU", kind="too_busy")
     if ending.how == "overdue":
-        raise GpuNodeError(f"`dcgmi diag -r {level}` did not finish in {SECONDS[level]} s, and was stopped.")
+        raise GpuNodeError(
+            f"`dcgmi diag -r {level}` did not finish in {SECONDS[level]} s, and was stopped. Run it on the node to "
+            "see where it hangs, or lower k8s_gpu_stack_dcgm_level."
+        )
     return judge(ending.printed, level)
 
 
@@ -57,7 +63,9 @@ def judge(printed: str, level: int) -> Finding:
         raise GpuNodeError(f"`dcgmi diag` could not run: {report['runtime_error']}")
     passed = {finding.evidence for finding in found if finding.status == "ok"}
     if not (trouble or passed):
-        raise GpuNodeError("`dcgmi diag` skipped every test.")
+        raise GpuNodeError(
+            "`dcgmi diag` skipped every test. Run it on the node to see why, or set k8s_gpu_stack_dcgm_level to 0."
+        )
     return trouble or ok(f"`dcgmi diag -r {level}` passes: {', '.join(sorted(passed))}")
 
 
@@ -81,6 +89,9 @@ def _judge_result(name: str, result: Mapping[str, Any]) -> Finding:
         error.get("error_severity") in _UNUSABLE and error.get("error_category") in _DEFINITE for error in errors
     )
     if result["status"] == "Fail" and is_definite:
-        fix = "Drain the node and reset the GPU, which `dcgmi discovery -l` names. Then validate at this level again."
+        fix = (
+            "Drain the node and reset the GPU, which `dcgmi discovery -l` names. Then run gpunode.stack.validate with "
+            "the same k8s_gpu_stack_dcgm_level."
+        )
         return fail(evidence, cause="DCGM finds a fault of the hardware", fix=fix, remedy="reset")
     return warn(evidence, cause="DCGM finds something amiss", fix="Run `dcgmi diag` on the node for its advice.")

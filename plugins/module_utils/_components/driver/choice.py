@@ -28,9 +28,9 @@ class Choice:
     ) -> None:
         """`params` has `version` and CHOICE_OPTIONS. Refuses what can be refused without a repository."""
         self._asked = versions.wanted(
-            params["version"], "The driver version", "a branch (580) or a release (580.95.05)"
+            params["version"], "nvidia_driver_version", "a branch (580) or a release (580.95.05)"
         )
-        self._cuda = versions.wanted(params["cuda"], "The CUDA version", 'a release ("12.8") or a major version (13)')
+        self._cuda = versions.wanted(params["cuda"], "nvidia_driver_cuda", 'a release ("12.8") or a major version (13)')
         for gpu in gpus:
             if vgpu.is_slice(gpu) and not (installed and gpu.driver == "nvidia"):  # what works is left working
                 raise GpuNodeError(f"{gpu} is a vGPU, a slice of a GPU, and not a whole one. {vgpu.ADVICE}")
@@ -51,8 +51,8 @@ class Choice:
         if not usable:
             offered = ", ".join(dict.fromkeys(map(versions.upstream, available)))
             raise GpuNodeError(
-                f"None of the repository's drivers ({offered}) suits this node. {self._objection(available[-1])} "
-                "The other source of packages, NVIDIA's or the distribution's, may have one."
+                f"None of the repository's drivers ({offered}) suits this node. {self._objection(available[-1])} The "
+                "other source of packages, NVIDIA's or the distribution's, may have one: see nvidia_driver_source."
             )
         return versions.upstream(max(reversed(usable), key=_preference))
 
@@ -62,8 +62,8 @@ class Choice:
         if objection:
             raise GpuNodeError(objection)
         warnings = [
-            f"{gpu} is newer than this release of gpunode.stack knows. It is given the open modules. "
-            "If the driver does not find it, ask for a newer branch."
+            f"{gpu} is newer than this release of gpunode.stack knows. It is given the open modules. If the driver "
+            "does not find it, set nvidia_driver_version to a newer branch."
             for gpu, known in self._gpus.items()
             if known is compatibility.UNKNOWN_GENERATION
         ]
@@ -72,7 +72,7 @@ class Choice:
         if compatibility.is_newer_than_known("driver", version):
             warnings.append(
                 f"Driver {version} is newer than this release of gpunode.stack knows, so whether it supports the "
-                "node's GPUs was not checked. Validation will tell."
+                "node's GPUs was not checked. gpunode.stack.validate will tell."
             )
         return warnings
 
@@ -96,7 +96,8 @@ class Choice:
         if asked != "auto":
             if asked not in possible:
                 raise GpuNodeError(
-                    f"The {asked} modules would not find every GPU: {needs}. Choose {possible[0]} or auto."
+                    f"The {asked} modules would not find every GPU: {needs}. Set nvidia_driver_flavour to "
+                    f"{possible[0]} or auto."
                 )
             return asked, "they were asked for"
         if len(possible) == 1:
@@ -131,14 +132,19 @@ class Choice:
             if version not in known.branches:
                 other = f" {_LEAVE_OUT}" if len(set(self._gpus.values())) > 1 else ""
                 return (
-                    f"{driver} does not support {gpu}, which is {known.name}. Choose a branch {known.branches}.{other}"
+                    f"{driver} does not support {gpu}, which is {known.name}. Set nvidia_driver_version to a branch "
+                    f"{known.branches}.{other}"
                 )
         if version not in FLAVOUR_BRANCHES[self.flavour]:
-            return f"{driver} has no {self.flavour} modules. Choose a branch {FLAVOUR_BRANCHES[self.flavour]}."
+            return (
+                f"{driver} has no {self.flavour} modules. Set nvidia_driver_version to a branch "
+                f"{FLAVOUR_BRANCHES[self.flavour]}."
+            )
         if not self._has_cuda(version):
             return (
-                f"{driver} runs CUDA up to {compatibility.branch(version).cuda}, and {self._cuda} was asked for. "
-                f"Choose a branch from {self._first_branch_with_cuda()}, or an older CUDA."
+                f"{driver} runs CUDA up to {compatibility.branch(version).cuda}, and {self._cuda} was asked for. Set "
+                f"nvidia_driver_version to a branch from {self._first_branch_with_cuda()}, or nvidia_driver_cuda to an "
+                "older CUDA."
             )
         return ""
 

@@ -30,7 +30,10 @@ _FIXES = (
     ),
     (r"kernel headers for kernel \S+ cannot be found", "Install that kernel's headers, and run again."),
 )
-_UNSUPPORTED = "Choose a newer driver, the other flavour, or a kernel that this one supports."
+_UNSUPPORTED = (
+    "Choose a newer driver in nvidia_driver_version, the other nvidia_driver_flavour, or a kernel that this one "
+    "supports."
+)
 SIGNING_OPTIONS: dict[str, Any] = {
     "signing_key": {"type": "str", "no_log": False},
     "signing_certificate": {"type": "str"},

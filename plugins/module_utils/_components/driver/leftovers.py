@@ -156,7 +156,7 @@ def _require_consent(found: Sequence[str], daemons: Sequence[str], *, consent: b
     users = dict.fromkeys([*driver_users.users(daemons), *map(gpu_users.describe, gpu_users.confined_containers())])
     if users:
         raise GpuNodeError(
-            f"{harm} It is held by {', '.join(users)}. On a node that has joined a cluster, run "
+            f"{harm} It is in use by {', '.join(users)}. On a node that has joined a cluster, run "
             "gpunode.stack.upgrade. Otherwise end them, then run again."
         )
     exposure.require_none_exposed("Mending the driver")

@@ -58,7 +58,7 @@ def _require_module(module: Module, releases: Sequence[str]) -> None:
             raise GpuNodeError(
                 f"The precompiled packages of driver {module} are installed, but kernel {release} has "
                 f"{found or 'no module'}, so the GPUs cannot work under it. Reinstall that kernel's module package, "
-                "or choose another driver version, or the build dkms."
+                "or choose another nvidia_driver_version, or set nvidia_driver_build to dkms."
             )
 
 

@@ -34,8 +34,8 @@ def refuse(
         return
     if _OPERATOR_DRIVER.exists():
         raise GpuNodeError(
-            "NVIDIA's GPU Operator runs a driver from /run/nvidia/driver on this node. Two owners would fight. "
-            f"Set driver.enabled=false in the operator and reboot, {_LEAVE}"
+            "NVIDIA's GPU Operator runs a driver from /run/nvidia/driver on this node. Two owners would fight. Set "
+            f"driver.enabled=false in the Operator and reboot, {_LEAVE}"
         )
     theirs = [name for name in installed if any(fnmatchcase(name, pattern) for pattern in _PACKAGES)]
     if theirs:

@@ -150,8 +150,9 @@ def _choose_target(
     layout = next((layout for layout in layouts if choice.flavour in layout.modules), None)
     if layout is None:
         raise GpuNodeError(
-            f"{node.distribution.name} has only {flavours[0]} modules for source={params['source']} with "
-            f"build={params['build']}. Choose that flavour, or the source nvidia with the build dkms."
+            f"{node.distribution.name} has only {flavours[0]} modules for nvidia_driver_source={params['source']} "
+            f"with nvidia_driver_build={params['build']}. Set nvidia_driver_flavour to that, or set "
+            "nvidia_driver_source to nvidia and nvidia_driver_build to dkms."
         )
     if not (present and present.layout == layout) and not (params["repository"] or {}).get("directory"):
         selection.refuse_without_repository(layout, node.installed)
@@ -181,7 +182,7 @@ def _choose_version(node: Node, target: Target, choice: Choice, modules: precomp
         return kept
     retirement.refuse(retired, usable, choice.request)
     pins_hold = any(offer.pinned_by for offer in complete) or not any(offer.pinned_by for offer in usable)
-    return parts.choose(TITLE, complete if fits and pins_hold else usable, choice.request, choice.pick)
+    return parts.choose(TITLE, complete if fits and pins_hold else usable, choice.request, choice.pick, part="driver")
 
 
 def _with_compilers(wanted: PackageSet, node: Node, target: Target, version: str) -> PackageSet:
@@ -212,8 +213,9 @@ def _plan_packages(node: Node, target: Target, wanted: PackageSet, version: str)
         if not (target.fabric_manager and error.part in FABRIC):
             raise
         raise GpuNodeError(
-            f"{error}\nNVSwitches work only under a fabric manager at the driver's own version. "
-            "Choose a source and version that have one, or set fabric_manager to never."
+            f"{error}\nNVSwitches work only under a fabric manager at the driver's own version. Choose an "
+            "nvidia_driver_source and an nvidia_driver_version that have one, or set nvidia_driver_fabric_manager to "
+            "never."
         ) from None
     except UnresolvableError as error:
         raise GpuNodeError(f"{_what_is_lacking(node, target)}\n{error}".lstrip()) from None
@@ -222,7 +224,8 @@ def _plan_packages(node: Node, target: Target, wanted: PackageSet, version: str)
         for name in parts.matching(part, incoming) if flavour != target.flavour else ():
             raise GpuNodeError(
                 f"At {outcome.version}, the package of the {target.flavour} modules only leads to {name}, which has "
-                f"the {flavour} ones. Nothing was installed. Choose that flavour, or an older branch."
+                f"the {flavour} ones. Nothing was installed. Set nvidia_driver_flavour to {flavour}, or "
+                "nvidia_driver_version to an older branch."
             )
     return outcome
 
@@ -264,14 +267,14 @@ def _refuse_replacing(loaded: Module, wanted: Module, daemons: Sequence[str], *,
     harm = f"Driver {loaded} is loaded, and installing {wanted} under it would break every new GPU process."
     if not consent:
         raise GpuNodeError(
-            f"{harm} Run gpunode.stack.upgrade, which drains the node and changes the driver. Otherwise ask for "
-            f'version "{loaded.version}" to keep it, or drain the node yourself and run again with '
+            f"{harm} Run gpunode.stack.upgrade, which drains the node and changes the driver. Otherwise set "
+            f'nvidia_driver_version to "{loaded.version}" to keep it, or drain the node yourself and run again with '
             "nvidia_driver_replace_loaded=true (the module's replace_loaded option)."
         )
     holders = driver_users.users(daemons)
     if holders:
         raise GpuNodeError(
-            f"{harm} It cannot be reloaded while it is held by {', '.join(holders)}. On a node that has joined a "
+            f"{harm} It cannot be reloaded while it is in use by {', '.join(holders)}. On a node that has joined a "
             "cluster, run gpunode.stack.upgrade. Otherwise end them, then run again. A drain leaves DaemonSets: our "
             "device plugin goes when you remove the Node's label gpunode.stack/device-plugin."
         )

@@ -92,9 +92,11 @@ class Modules:
             default="",
         )
         ways = [f"upgrade with gpunode_kernel set to {kernel}, which has one"] if kernel else []
-        ways += [f"ask for driver {others}"] if others else ["choose another driver version or kernel"]
+        ways += (
+            [f"set nvidia_driver_version to {others}"] if others else ["choose another nvidia_driver_version or kernel"]
+        )
         return (
-            f"No repository of this node has {name} for driver {versions.upstream(version)}"
-            f"{f', only for {others}' if others else ''}. Kernel {release} would have no module, so nothing was "
-            f"changed. Either {', or '.join(ways)}, or choose the build dkms."
+            f"No repository of this node has {name} for driver "
+            f"{versions.upstream(version)}{f', only for {others}' if others else ''}. Kernel {release} would have no "
+            f"module, so nothing was changed. Either {', or '.join(ways)}, or set nvidia_driver_build to dkms."
         )

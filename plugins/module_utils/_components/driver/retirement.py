@@ -35,6 +35,6 @@ def refuse(retired: dict[str, str], usable: Sequence[Offer], request: str | None
         later = retired[asked[0]]
         raise GpuNodeError(
             f"The repository has no version {request or 'left'} of the NVIDIA driver: branch "
-            f"{versions.numbers(asked[0])[0]} is retired, and only leads to {later}. Nothing was installed. "
-            f"Ask for branch {parts.BRANCH.findall(later)[0]}, or choose the source nvidia."
+            f"{versions.numbers(asked[0])[0]} is retired, and only leads to {later}. Nothing was installed. Set "
+            f"nvidia_driver_version to {parts.BRANCH.findall(later)[0]}, or nvidia_driver_source to nvidia."
         )

@@ -58,10 +58,12 @@ def layouts(
         each for each in distribution.layouts if source in ("auto", each.source) and build in ("auto", each.build)
     ]
     if not fitting:
-        there = dict.fromkeys(f"source={each.source} with build={each.build}" for each in distribution.layouts)
+        there = dict.fromkeys(
+            f"nvidia_driver_source={each.source} with nvidia_driver_build={each.build}" for each in distribution.layouts
+        )
         raise GpuNodeError(
-            f"{distribution.name} has no driver packages for source={source} with build={build}. "
-            f"Choose one of: {', '.join(there)}."
+            f"{distribution.name} has no driver packages for nvidia_driver_source={source} with "
+            f"nvidia_driver_build={build}. Choose one of: {', '.join(there)}."
         )
     return sorted(
         fitting,
@@ -80,12 +82,13 @@ def refuse_without_repository(layout: Layout, installed: Installed) -> None:
     if layout.enabled_by and layout.enabled_by not in installed:
         raise GpuNodeError(
             f"The distribution keeps its driver in a repository that the package {layout.enabled_by} adds, and that "
-            f"is not installed. Run `dnf install {layout.enabled_by}` first, or choose the source nvidia."
+            f"is not installed. Run `dnf install {layout.enabled_by}` first, or set nvidia_driver_source to nvidia."
         )
     if off := _channels_off(layout):
         raise GpuNodeError(
             f"Red Hat keeps its signed driver in repositories that this node has not enabled: {' and '.join(off)}. "
-            "`subscription-manager repos --list` has their ids. Enable them first, or choose the source nvidia."
+            "`subscription-manager repos --list` has their ids. Enable them first, or set nvidia_driver_source to "
+            "nvidia."
         )
 
 

@@ -127,8 +127,8 @@ def plan(seen: Observed, *, present: bool, start: bool, timeout: int) -> Plan:
         return Plan(steps + PROGRAM.removal_steps(seen.program), facts)
     if seen.masked:
         raise GpuNodeError(
-            f"{SERVICE} is masked, so it cannot start, and CUDA needs it on NVSwitch systems. "
-            "Unmask it, or set nvidia_driver_fabric_manager to never."
+            f"{SERVICE} is masked, so it cannot start, and CUDA needs it on NVSwitch systems. Run `systemctl unmask "
+            f"{SERVICE}`, or set nvidia_driver_fabric_manager to never."
         )
     steps = [] if seen.enabled else [Step(f"enable {SERVICE}", _enable)]
     steps += PROGRAM.install_steps(seen.program) + write_file(DROP_IN, seen.drop_in, DROP_IN_TEXT)

@@ -38,7 +38,8 @@ def limits_in_place(_: Machine) -> Finding:
     return warn(
         "; ".join(drift),
         cause="a GPU does not have its declared power limit or clocks",
-        fix=f"Validate with gpunode_repair=true, or run gpunode.stack.bootstrap. See `journalctl -u {UNIT.name}`.",
+        fix="Run gpunode.stack.validate with gpunode_repair=true, or run gpunode.stack.bootstrap. See `journalctl -u "
+        f"{UNIT.name}`.",
         remedy="repair",
     )
 

@@ -34,8 +34,8 @@ def count_gpus(bus: Bus, expected: int | None) -> Finding:
         return fail(
             evidence,
             cause=f"the PCI bus has {len(bus.gpus)} of {least} expected GPUs",
-            fix="Power-cycle the node, and check the card's seating and power. "
-            f"If a GPU was taken out on purpose, run bootstrap with gpunode_gpu_count={len(bus.gpus)}.",
+            fix="Power-cycle the node, and check the card's seating and power. If a GPU was taken out on purpose, run "
+            f"gpunode.stack.bootstrap with gpunode_gpu_count={len(bus.gpus)}.",
             remedy="reboot" if len(bus.gpus) + len(bus.passed_through) < least else "none",
         )
     return ok(evidence)

@@ -41,7 +41,7 @@ def nvlinks(
             is_expected_up = each.uses_every_link and (has_switches or (bool(each.up) and len(alike) == 1))
             if may_train and (is_odd or is_expected_up):
                 # Unchecked, so that a reboot does not pass for a cure.
-                cause, fix = "a GPU's NVLinks may still be training", "Check again in some minutes."
+                cause, fix = "a GPU's NVLinks may still be training", "Run `gpunode check` again in some minutes."
                 yield warn(evidence, cause=cause, fix=fix, kind="could_not_run", gpus=[name], remedy="reset")
                 return
             elif is_odd or is_expected_up:

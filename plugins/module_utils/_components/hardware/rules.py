@@ -178,9 +178,12 @@ def _fabric_health(gpu: Gpu) -> Finding:
         f"{name.replace('_', ' ')} is {value}" for name, value in flags.items()
     )
     if flags.get("summary") == "Unhealthy" or flags.get("route_unhealthy") == "True":
-        fix = "Drain the node and restart the fabric manager. If that does not help, reboot."
+        fix = (
+            "Drain the node and restart the fabric manager, with `systemctl restart nvidia-fabricmanager`. If that "
+            "does not help, reboot."
+        )
         return fail(evidence, cause="a GPU's NVLink fabric is unhealthy", fix=fix, gpus=[gpu.address], remedy="reboot")
-    fix = "If it lasts, read the fabric manager's log."
+    fix = "If it lasts, read the fabric manager's log, /var/log/fabricmanager.log."
     return warn(evidence, cause="a GPU's NVLink fabric is degraded or recovering", fix=fix, gpus=[gpu.address])
 
 

@@ -85,7 +85,7 @@ def require_compute_domains(driver: str) -> None:
     if driver and versions.numbers(driver) < versions.numbers(_FIRST_FOR_COMPUTE_DOMAINS):
         raise GpuNodeError(
             f"ComputeDomains need driver {_FIRST_FOR_COMPUTE_DOMAINS} or later, and would not work on {driver}. "
-            "Choose a later driver, or set nvidia_driver_imex to service."
+            "Choose a later driver in nvidia_driver_version, or set nvidia_driver_imex to service."
         )
 
 

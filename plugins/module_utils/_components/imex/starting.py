@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..._base.errors import GpuNodeError
 from ..._base.files import read_text
+from ..._gpu import state
 from ..._host import commands
 
 SERVICE = "nvidia-imex.service"
@@ -38,7 +39,10 @@ def has_channel() -> bool:
 def make_channel() -> None:
     major = _major()
     if major is None:
-        raise GpuNodeError("The loaded driver has no IMEX channels, so pods cannot use IMEX. Use driver 550 or later.")
+        raise GpuNodeError(
+            f"The loaded driver, {state.loaded()}, has no IMEX channels, so pods cannot use IMEX. Set "
+            "nvidia_driver_version to 550 or later and run gpunode.stack.upgrade, or set nvidia_driver_imex to none."
+        )
     if has_channel():
         return
     remove_channel()

@@ -30,7 +30,7 @@ def changes(node: Node, running: str, release: str) -> list[Change]:
         found = node.catalogue.simulate(Request({}, tuple(wanted)))
     except UnresolvableError as error:
         raise GpuNodeError(
-            f"Kernel {release} is not installed, and cannot be. Give it as `uname -r` prints it.\n{error}"
+            f"Kernel {release} is not installed, and cannot be. Give gpunode_kernel as `uname -r` prints it.\n{error}"
         ) from None
     removed = [change.name for change in found if change.after is None]
     if removed:

@@ -140,8 +140,8 @@ def plan(seen: Observed, layout: Layout, consent: Consent, refresh: Callable[[bo
 def _refuse_storing(seen: Observed, text: str, consent: Consent) -> None:
     if text and seen.has_rival:
         raise GpuNodeError(
-            f"{_RIVAL.name} is enabled, and two programs would fight over the MIG layout at each boot. "
-            "Disable it, or leave MIG to it and declare no layout."
+            f"{_RIVAL.name} is enabled, and two programs would fight over the MIG layout at each boot. Run `systemctl "
+            f"disable {_RIVAL.name}`, or leave MIG to it and declare no layout."
         )
     if seen.targets is None and seen.has_gpus and seen.declared and not text:
         raise GpuNodeError(

@@ -147,4 +147,7 @@ def _lacks_mig() -> bool:
 def _remake_mig() -> None:
     failure = mig.UNIT.run()
     if failure:
-        raise GpuNodeError(f"{mig.UNIT.name} could not make the declared MIG instances: {failure}")
+        raise GpuNodeError(
+            f"{mig.UNIT.name} could not make the declared MIG instances: {failure}\nSee `journalctl -u "
+            f"{mig.UNIT.name}`."
+        )

@@ -124,8 +124,9 @@ def plan(seen: Observed, wanted: Wanted) -> Plan:
     acting = wanted.load and bool(seen.gpus)
     if acting and not wanted.managed and not (seen.on_disk or seen.loaded):
         raise GpuNodeError(
-            "The driver is to be left alone, but the running kernel has no nvidia module, so no GPU can work. "
-            "Boot an image that has a driver, or let this collection install one (nvidia_driver_managed=true)."
+            "The driver is to be left alone (nvidia_driver_managed=false), but the running kernel has no nvidia "
+            "module, so no GPU can work. Boot an image that has a driver, or let this collection install one "
+            "(nvidia_driver_managed=true)."
         )
     warnings = module_options.faults(wanted.options or {}, seen.accepted_options)
     if warnings and acting:
@@ -158,8 +159,8 @@ def plan_unloading(daemons: Sequence[str]) -> Plan:
         busy = holders(daemons)
         if busy:
             raise GpuNodeError(
-                f"The driver is held by {', '.join(busy)}, so it cannot be unloaded. Nothing was changed. "
-                "End them, or drain the node, then run again."
+                f"The driver is in use by {', '.join(busy)}, so it cannot be unloaded. Nothing was changed. End them, "
+                "or drain the node, then run again."
             )
         steps = [Step(f"unload {', '.join(driver_users.unloading_order('nvidia'))}", partial(loading.down, daemons))]
     return Plan(steps, {"reboot_required": False, "reboot_reason": "", "next_boot_problem": next_boot_problem()})
@@ -235,7 +236,7 @@ def _reboot_reason(seen: Observed, wanted: Wanted, reload: str) -> str:
     if seen.rivals_in_use and _unclaimed(seen):
         return f"{' and '.join(seen.rivals_in_use)} is in use and cannot be unloaded, so it keeps the GPUs"
     if reload and seen.holders:
-        return f"{reload}, and it is held by {', '.join(seen.holders)}"
+        return f"{reload}, and it is in use by {', '.join(seen.holders)}"
     return "" if wanted.replace_loaded else reload
 
 
@@ -273,7 +274,9 @@ def _reload(seen: Observed, wanted: Wanted) -> None:
             raise
         for path in _option_files():
             Plan(set_file(path, read_verbatim(path), seen.files.get(path, ""))).apply()
-        raise GpuNodeError(f"{error}\nThe former options were put back. Check the new ones' values.") from None
+        raise GpuNodeError(
+            f"{error}\nThe former options were put back. Check the values in nvidia_driver_module_options."
+        ) from None
     finally:
         loading.up(taken)
     if is_for_options:

@@ -12,13 +12,17 @@ from ..._gpu.driver_users import PEERMEM, REQUIRED, unloading_order
 from ..._host import commands, systemd
 
 _ADVICE = {
-    "not found in directory": "No module is built for this kernel. Install the driver packages first.",
-    "No such device": "The module found no GPU that it supports and that no other driver holds. "
-    "Check the driver's branch and flavour against `lspci -nnk -d 10de:`.",
+    "not found in directory": (
+        "No module is built for this kernel. Install the driver packages first, as gpunode.stack.bootstrap does."
+    ),
+    "No such device": (
+        "The module found no GPU that it supports and that no other driver has taken. Check nvidia_driver_version and "
+        "nvidia_driver_flavour against `lspci -nnk -d 10de:`."
+    ),
 }
 _PEERMEM_ADVICE = (
-    "It needs the InfiniBand drivers of MLNX_OFED or DOCA, installed before the NVIDIA driver was built. "
-    "Install those and build the module again, or leave peermem off."
+    "It needs the InfiniBand drivers of MLNX_OFED or DOCA, installed before the NVIDIA driver was built. Install those "
+    "and build the module again, or set nvidia_driver_peermem to false."
 )
 
 

@@ -28,8 +28,9 @@ def parse(given: Mapping[str, object]) -> Options:
         module = str(name).replace("-", "_")
         if module not in MODULES or not isinstance(settings, Mapping):
             raise GpuNodeError(
-                f"The module options have {name}: {settings!r}, so it is not clear what to set where. Give a mapping "
-                f"for each module, as in `nvidia: {{NVreg_EnableMSI: 0}}`. The modules: {', '.join(MODULES)}."
+                f"The module options have {name}: {settings!r}, so it is not clear what to set where. Give "
+                "nvidia_driver_module_options a mapping for each module, as in `nvidia: {NVreg_EnableMSI: 0}`. The "
+                f"modules: {', '.join(MODULES)}."
             )
         for key, value in settings.items():
             options.setdefault(module, {})[str(key)] = _text(module, str(key), value)
@@ -41,8 +42,9 @@ def _text(module: str, key: str, value: object) -> str:
     # Debian's modprobe rules hand the options to a shell, and the kernel knows no quoting but "...".
     if not (re.fullmatch(r"\w+", key, re.ASCII) and isinstance(text, str) and re.fullmatch(r'[^"$`\\\0-\x1f]+', text)):
         raise GpuNodeError(
-            f"The option {key!r} of {module} is {value!r}, which modprobe cannot pass on. Give a plain name, and a "
-            'whole number or one line of text without ", $, ` or \\.'
+            f"The option {key!r} of {module} is {value!r}, which modprobe cannot pass on. In "
+            'nvidia_driver_module_options, give a plain name, and a whole number or one line of text without ", $, ` '
+            "or \\."
         )
     return text
 
@@ -94,7 +96,8 @@ def require_effective(options: Options, kernel: str, flavour: str) -> None:
     if flavour == "open" and any(isinstance(mode, int) and not mode & 0xF for mode in modes):
         raise GpuNodeError(
             "The module options turn the GPU's firmware (GSP) off with EnableGpuFirmware, but the open modules cannot "
-            "run without it, so it would stay on. Set nvidia_driver_flavour=proprietary, or drop the option."
+            "run without it, so it would stay on. Set nvidia_driver_flavour=proprietary, or take the option out of "
+            "nvidia_driver_module_options."
         )
 
 
@@ -109,7 +112,10 @@ def faults(options: Options, known: Options) -> list[str]:
                     f"{guess}`modinfo {module}` lists its options."
                 )
             elif parameters.is_rejected(value, types[key]):
-                found.append(f"{key} is {value!r}, and {module} would not load with that. Give a whole number.")
+                found.append(
+                    f"{key} is {value!r}, and {module} would not load with that. Give a whole number in "
+                    "nvidia_driver_module_options."
+                )
     return found
 
 

@@ -21,7 +21,7 @@ def module_loaded(machine: Machine) -> Finding:
     if taken:
         return fail(
             ", ".join(f"{gpu.address} is bound to {gpu.driver}" for gpu in taken),
-            cause=f"{taken[0].driver} holds a GPU, so the nvidia module cannot have it",
+            cause=f"{taken[0].driver} has taken a GPU, so the nvidia module cannot have it",
             fix="Run gpunode.stack.bootstrap. If it says that a reboot is due, drain and reboot the node.",
         )
     missing = [name for name in REQUIRED if name not in machine.modules]
@@ -114,7 +114,7 @@ class Modules(Component):
         from . import kernel_modules, loading
 
         is_loaded = departure.is_live and departure.goes("driver") and "nvidia" in state.loaded_modules()
-        # A console holds nvidia_drm from every boot on, so refusing would never end.
+        # A console uses nvidia_drm from every boot on, so refusing would never end.
         users = driver_users.module_users() if is_loaded else []
         unload = Step("unload the driver", partial(loading.down, daemons_of(departure.rows)))
         return Removal(

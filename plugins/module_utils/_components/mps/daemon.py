@@ -70,13 +70,14 @@ def cards(sharing: Sharing, *, mig_goes: bool = False) -> list[Card]:
     for uuid, mib, capability in (row for row in rows if len(row) == 3 and row[0] in gpus):
         if gpus[uuid].mig and not mig_goes:
             raise GpuNodeError(
-                f"GPU {gpus[uuid].address} has MIG on, and the device plugin shares no MIG device through MPS. "
-                "Turn MIG off, or use time-slicing."
+                f"GPU {gpus[uuid].address} has MIG on, and the device plugin shares no MIG device through MPS. Turn "
+                "MIG off in nvidia_driver_mig_layout, or use k8s_gpu_stack_device_plugin_time_slicing."
             )
         if () < versions.numbers(capability) < (7,) and sharing.replicas > _MOST_CLIENTS_BEFORE_VOLTA:
             raise GpuNodeError(
                 f"GPU {gpus[uuid].address} ({gpus[uuid].name}) is older than Volta, so MPS cannot serve "
-                f"{sharing.replicas} pods on it. Give {_MOST_CLIENTS_BEFORE_VOLTA} replicas at most."
+                f"{sharing.replicas} pods on it. Give {_MOST_CLIENTS_BEFORE_VOLTA} replicas at most in "
+                "k8s_gpu_stack_device_plugin_mps."
             )
         found.append(Card(uuid, int(mib) if mib.isdecimal() else 0))
     return found

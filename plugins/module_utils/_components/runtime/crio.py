@@ -143,7 +143,8 @@ def _require_kubelet_on(socket: str) -> None:
     if endpoint and "crio" not in endpoint and not same_file(endpoint, socket):
         raise GpuNodeError(
             f"The kubelet uses {endpoint}, which is not CRI-O, so no pod would see a handler added to CRI-O. "
-            "Configure that runtime instead, or give `path` to write a CRI-O drop-in all the same."
+            "Configure that runtime instead, or set container_toolkit_runtime_config (the module's `path`) to write a "
+            "CRI-O drop-in all the same."
         )
 
 

@@ -72,8 +72,9 @@ def report(
 
 def not_a_service(name: str, pid: int) -> str:
     return (
-        f"{name} (PID {pid}) is not a systemd service of its own, so there is no safe way to "
-        "restart it. Use `restart: false`, and restart it the way it was started."
+        f"{name} (PID {pid}) is not a systemd service of its own, so there is no safe way to restart it. Use the "
+        "module gpunode.stack.containerd_runtime or gpunode.stack.crio_runtime with `restart: false`, and restart it "
+        "the way it was started."
     )
 
 
@@ -142,7 +143,10 @@ def restart_or_roll_back(
     try:
         rollback.restore(pending)
     except (GpuNodeError, OSError) as error:
-        raise GpuNodeError(f"{found}The old config could not be put back: {error}") from None
+        raise GpuNodeError(
+            f"{found}The old config could not be put back: {error}\nMend {rollback.config}, then run `systemctl "
+            f"restart {unit}`."
+        ) from None
     relapse = start_as(Expectation(expected.name, cri_enabled=not before.cri_disabled))
     if relapse is not None:
         raise GpuNodeError(

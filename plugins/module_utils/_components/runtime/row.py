@@ -16,7 +16,11 @@ def runtime_live(machine: Machine) -> Finding:
     try:
         handlers = machine.runtime.handlers
     except GpuNodeError as error:
-        return fail(str(error), cause=f"{kind} does not answer", fix=f"Start {kind}, then validate again.")
+        return fail(
+            str(error),
+            cause=f"{kind} does not answer",
+            fix=f"Start {kind}, and see its journal if it does not stay up. Then run gpunode.stack.validate again.",
+        )
     if not name:
         if machine.runtime.cdi_enabled:
             return ok(f"{kind} injects CDI devices")
@@ -59,7 +63,8 @@ def cgroup_drivers(machine: Machine) -> Finding:
     return (fail if alone else warn)(
         evidence,
         cause="the cgroup drivers differ, which gets pods killed again and again",
-        fix="Make containerd's SystemdCgroup, or CRI-O's cgroup_manager, agree with the kubelet's cgroupDriver.",
+        fix="Make containerd's SystemdCgroup, or CRI-O's cgroup_manager, agree with the kubelet's cgroupDriver. Drain "
+        "the node first.",
     )
 
 

@@ -28,8 +28,8 @@ def escape_warnings(version: str) -> list[str]:
     if not found:
         return []
     return [
-        f"Container toolkit {version} has known container escapes ({', '.join(found)}): a hostile image can reach "
-        f"the host. Ask for version {compatibility.ESCAPES_CLOSED_IN} or later."
+        f"Container toolkit {version} has known container escapes ({', '.join(found)}): a hostile image can reach the "
+        f"host. Set container_toolkit_version to {compatibility.ESCAPES_CLOSED_IN} or later."
     ]
 
 
@@ -48,17 +48,19 @@ def refuse_escapes(changes: Sequence[Change], *, consent: bool) -> None:
 
 def plan_for(params: Mapping[str, Any], node: Node) -> tuple[Plan, held_set.Outcome]:
     """With the transaction that the plan would make."""
-    request = versions.wanted(params["version"], "The toolkit version", 'a series ("1.20") or a release (1.20.0)')
+    request = versions.wanted(params["version"], "container_toolkit_version", 'a series ("1.20") or a release (1.20.0)')
     if params["repository"] is not None:
         node.repository = repository.for_toolkit(node.distribution, params["repository"])
     version = present = parts.installed_version(TOOLKIT.parts[0], node.installed)
     if version is None and any(path.exists() for path in _OPERATOR):
         raise GpuNodeError(
-            "NVIDIA's GPU Operator runs its own container toolkit on this node, and two would fight over the runtime's "
-            "config. Set toolkit.enabled=false in the operator, or leave the container_toolkit role out."
+            "NVIDIA's GPU Operator runs its own container toolkit on this node, and two would fight over the "
+            "runtime's config. Set toolkit.enabled=false in the Operator, or leave the container_toolkit role out."
         )
     if version is None or not versions.matches(version, request):
-        version = parts.choose(TOOLKIT.title, held_set.candidates(TOOLKIT.title, TOOLKIT.parts, node), request)
+        version = parts.choose(
+            TOOLKIT.title, held_set.candidates(TOOLKIT.title, TOOLKIT.parts, node), request, part=TOOLKIT.name
+        )
     # An upgrade judges its whole change at once, since that may come from what is staged.
     if not node.planning_ahead:
         downgrade.refuse(downgrade.of("toolkit", present, version), consent=params["allow_downgrade"])

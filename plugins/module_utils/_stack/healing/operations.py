@@ -104,7 +104,10 @@ def _go_on(begun: Try, params: Params, history: History) -> Progress:
     elif begun.remedy == "reboot":
         if time.time() > begun.time + params["reboot_timeout"]:
             _forget_one_boot()
-            raise GpuNodeError("A reboot was ordered, and never came. See `systemd-inhibit --list` and the journal.")
+            raise GpuNodeError(
+                "A reboot was ordered, and never came. See `systemd-inhibit --list` and `journalctl --boot` on the "
+                "node."
+            )
         return Progress(rebooting=begun.boot)
     return Progress()
 

@@ -32,7 +32,10 @@ class Healing(Component):
             own = OwnNode.connect()
             node = own.get()
         except (GpuNodeError, OSError) as error:  # the cluster may be gone for good
-            stays = f"A cordon or a request for replacement of healing's stays: {error} Run again to take it back."
+            stays = (
+                f"Any cordon or request for replacement that healing has made stays: {error} Run gpunode.stack.remove "
+                "again to take it back."
+            )
             return Removal(afterwards=files, warnings=[stays] if files else [])
 
         def lift() -> None:

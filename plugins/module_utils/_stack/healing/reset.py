@@ -58,7 +58,7 @@ def run(history: History, addresses: Sequence[str], stop_services: Sequence[str]
     gpus = listed()
     addresses = with_peers(addresses, gpus)
     if not addresses:  # nvidia-smi would reset them all
-        raise GpuNodeError("The finding names no GPU, so none was reset.")
+        raise GpuNodeError("The finding names no GPU, so none was reset. Run `gpunode check` on the node to see it.")
     try:
         _down(history, _services(stop_services))
         _reset(addresses, gpus, patience)

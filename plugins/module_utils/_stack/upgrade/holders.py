@@ -1,4 +1,4 @@
-"""What keeps hold of the GPUs after a drain, and the services among that which we stop and bring back."""
+"""What still uses the GPUs after a drain, and the services among that which we stop and bring back."""
 
 from __future__ import annotations
 

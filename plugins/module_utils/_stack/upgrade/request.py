@@ -38,8 +38,8 @@ OPTIONS: dict[str, Any] = {
 def check(request: Request) -> None:
     if request["kernel"] and not re.fullmatch(rf"{NEWEST}|[0-9]+\.[0-9]+\.[0-9][\w.+~-]*", request["kernel"], re.ASCII):
         raise GpuNodeError(
-            f"The kernel is {request['kernel']!r}, which is no release. Give it as `uname -r` prints it, or "
-            f"{NEWEST} for the newest one that is installed."
+            f"The kernel is {request['kernel']!r}, which is no release. Give gpunode_kernel as `uname -r` prints it, "
+            f"or {NEWEST} for the newest one that is installed."
         )
     check_services(request["stop_services"])
     options(request)
@@ -49,7 +49,10 @@ def check(request: Request) -> None:
 def check_services(units: list[str]) -> None:
     for unit in units:
         if not re.fullmatch(r"\w[\w@:.\\-]*", unit, re.ASCII):
-            raise GpuNodeError(f"{unit!r} is among the services to stop, and is no unit's name. Give one per entry.")
+            raise GpuNodeError(
+                f"{unit!r} is among the services to stop, and is no unit's name. Give one per entry of "
+                "gpunode_stop_services."
+            )
 
 
 def options(request: Request) -> module_options.Options | None:

@@ -16,7 +16,7 @@ from ..._base.plan import Plan, set_file
 from ..._components import table
 from ..._components.modules import module_options
 from ..._gpu import next_boot, state
-from ..._host import boot_choice, bootloader, system, systemd
+from ..._host import boot_choice, bootloader, kernels, system, systemd
 from ..._packages.node import Node
 from . import access_change, installation, needs, partitions, reloading, settling
 from .journal import REVERTING, STAGED, SWITCHING, Journal
@@ -92,7 +92,7 @@ class Switch:
         left = waiting.poll(
             lambda: needs.obstacles(journal, need), lambda found: not found, timeout=self._patience, interval=0.5
         )
-        why = f"the GPUs are held by {', '.join(holder.name for holder in left)}" if left else ""
+        why = f"the GPUs are in use by {', '.join(holder.name for holder in left)}" if left else ""
         if not why and need.reason not in (Reason.PACKAGES, Reason.GPU_ACCESS):
             why = reloading.down(journal, unloads=need.outage == Outage.RELOAD)
         if why:
@@ -158,12 +158,19 @@ class Switch:
             return
         if need.reason == Reason.KERNEL:
             raise GpuNodeError(
-                f"The node was rebooted into kernel {self._journal.goal.kernel}, and came back with another. That "
-                "kernel may not boot on this machine: see its console, and `journalctl --list-boots`."
+                f"The node was rebooted into kernel {self._journal.goal.kernel}, and came back with another, "
+                f"{kernels.running()}. That kernel may not boot on this machine: see its console, and `journalctl "
+                "--list-boots`."
+            )
+        wanted, loaded = self._journal.goal.module, state.loaded()
+        if need.reason == Reason.DRIVER and wanted and loaded != wanted:
+            raise GpuNodeError(
+                f"The node was rebooted for the driver, but has {loaded or 'none'} loaded in place of {wanted}. "
+                "Another reboot for it would not help. Run `journalctl --boot --grep nvidia` on the node to see why."
             )
         raise GpuNodeError(
-            f"The node was rebooted for the {need.reason.value}, and would have to be again. See `dmesg` and "
-            "`journalctl --boot` on it."
+            f"The node was rebooted for the {need.reason.value}, but the change is still due. Another reboot for it "
+            "would not help. See `dmesg` and `journalctl --boot` on the node."
         )
 
     def _reboot(self, need: Need) -> None:

@@ -20,7 +20,7 @@ from .manifests import STATIC_POD, Plugin
 
 
 def runtime_class_steps(api: Api, name: str) -> list[Step]:
-    names.check_name("runtime_class", name)
+    names.check_name("container_toolkit_runtime_name", name)
     path = f"{manifests.RUNTIME_CLASSES}/{name}"
     found = api.get(path)
     if found is None:
@@ -28,7 +28,8 @@ def runtime_class_steps(api: Api, name: str) -> list[Step]:
     if found["handler"] != name:
         raise GpuNodeError(
             f"RuntimeClass {name} exists with handler {found['handler']}, so its pods would not use the {name} "
-            "runtime. A handler cannot be changed: delete the RuntimeClass, or choose another runtime name."
+            "runtime. A handler cannot be changed: delete the RuntimeClass, or choose another "
+            "container_toolkit_runtime_name."
         )
     return []
 
@@ -61,7 +62,8 @@ def _refuse_twin(api: Api, plugin: Plugin) -> None:
     for namespace in {twin["metadata"]["namespace"] for twin in twins} - {plugin.namespace}:
         raise GpuNodeError(
             f"Pool {plugin.pool} has its DaemonSet in the namespace {namespace}, and another in {plugin.namespace} "
-            f"would put two plugins on each Node. Give the pool a new name, or delete {namespace}/{plugin.name} first."
+            "would put two plugins on each Node. Give the pool a new name in k8s_gpu_stack_device_plugin_pool, or "
+            f"delete {namespace}/{plugin.name} first."
         )
 
 
@@ -167,7 +169,7 @@ def await_exit(member: Member, timeout: float = 180) -> None:
     left = waiting.poll(lambda: daemon_set_pods(member), lambda found: not found, timeout=timeout, eager=True)
     if left:
         raise StillThereError(
-            f"The device plugin still holds the GPUs {timeout:g} s after it was taken off Node {member.name}: "
+            f"The device plugin still uses the GPUs {timeout:g} s after it was taken off Node {member.name}: "
             f"{pods.condition(left[0])}. See `journalctl -u kubelet` on the node, then run again."
         )
 

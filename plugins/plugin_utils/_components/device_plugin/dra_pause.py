@@ -109,7 +109,7 @@ def await_none(member: Member, is_awaited: Callable[[Object], bool], timeout: fl
 
 
 def _end(member: Member, going: Sequence[Object], timeout: float) -> None:
-    """Only a kubelet confirms a pod's end, and it may be down. The node itself sees who holds its GPUs."""
+    """Only a kubelet confirms a pod's end, and it may be down. The node itself sees who uses its GPUs."""
     for pod in going:
         if not drain_rules.is_terminating(pod):
             eviction.evict(member.api, pod)

@@ -65,7 +65,10 @@ class DevicePlugin(Half):
         try:
             member = nodes.connect(site.cluster, site.node["identity"])
         except nodes.NoClusterError as reason:
-            raise GpuNodeError(f"The shared objects cannot be deleted, because {reason}.") from None
+            raise GpuNodeError(
+                f"The shared objects cannot be deleted, because {reason}. Set gpunode_kubeconfig, or set "
+                "k8s_gpu_stack_remove_shared to false."
+            ) from None
         wanted, handler = site.wanted[self.name], site.node["record"].get("runtime_handler", "nvidia")
         pool = site.withdrawn[self.name].get("pool") or str(wanted["pool"])
         return Plan(retirement.steps(member, pool, str(wanted["namespace"]), handler))
@@ -114,5 +117,6 @@ def _require_uuids(site: Site, wanted: Wanted) -> None:
     if ignored and plugin_settings.environment(wanted["flags"], wanted["env"]).get("DEVICE_ID_STRATEGY") == "index":
         raise GpuNodeError(
             "device-id-strategy is index, and gpunode_ignored_gpus hides a GPU from the device plugin. The plugin and "
-            "the toolkit would count differently, and a pod could get that GPU. Leave the flag out."
+            "the toolkit would count differently, and a pod could get that GPU. Leave the flag out of "
+            "k8s_gpu_stack_device_plugin_flags."
         )

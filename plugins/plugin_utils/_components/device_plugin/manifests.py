@@ -71,16 +71,20 @@ class Plugin:
     resources: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_name("pool", self.pool, 40)
-        check_name("namespace", self.namespace)
+        check_name("k8s_gpu_stack_device_plugin_pool", self.pool, 40)
+        check_name("k8s_gpu_stack_namespace", self.namespace)
         if self.runtime_class:
-            check_name("runtime_class", self.runtime_class)
+            check_name("container_toolkit_runtime_name", self.runtime_class)
         if not re.fullmatch(r"[A-Za-z0-9\[][-\w.:/@\]]*", self.image) or "//" in self.image:
             raise GpuNodeError(
-                f"image is {self.image!r}, which no runtime can pull. Give it as REGISTRY/NAME:TAG, without https://."
+                f"k8s_gpu_stack_device_plugin_image is {self.image!r}, which no runtime can pull. Give it as "
+                "REGISTRY/NAME:TAG, without https://."
             )
         if PLUGIN_LABEL in self.node_selector:
-            raise GpuNodeError(f"node_selector has {PLUGIN_LABEL}, which comes from the pool's name. Set pool instead.")
+            raise GpuNodeError(
+                f"k8s_gpu_stack_device_plugin_node_selector has {PLUGIN_LABEL}, which comes from the pool's name. Set "
+                "k8s_gpu_stack_device_plugin_pool instead."
+            )
         _check_resources(self.resources)
 
     @property
@@ -102,8 +106,9 @@ def _check_resources(resources: Mapping[str, Any]) -> None:
             or not all(re.fullmatch(r"\d+(\.\d+)?(m|k|[MGT]|[KMGT]i)?", str(amount)) for amount in amounts.values())
         ):
             raise GpuNodeError(
-                f"resources has {kind}: {amounts}, with which the device plugin would not start. Give requests and "
-                "limits of cpu, memory and ephemeral-storage, as in `requests: {cpu: 50m, memory: 64Mi}`."
+                f"k8s_gpu_stack_device_plugin_resources has {kind}: {amounts}, with which the device plugin would not "
+                "start. Give requests and limits of cpu, memory and ephemeral-storage, as in `requests: {cpu: 50m, "
+                "memory: 64Mi}`."
             )
 
 

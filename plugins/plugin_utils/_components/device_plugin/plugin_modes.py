@@ -132,7 +132,7 @@ def _to_static(work: _Work, site: Site, plugin: Plugin, options: Mapping[str, An
     if plugin.pull_secrets and not options.get("username"):
         work.warnings.append(
             "A static pod can use no pull secret. If the registry wants a login, set "
-            "k8s_gpu_stack_device_plugin_registry_username and _password."
+            "k8s_gpu_stack_device_plugin_registry_username and k8s_gpu_stack_device_plugin_registry_password."
         )
     manifest = device_plugin.to_yaml(manifests.static_pod(plugin))
     wanted = {**options, "manifest": manifest, "config": plugin.settings.config, "image": plugin.image}
@@ -161,8 +161,8 @@ def _to_daemon_set(work: _Work, site: Site, plugin: Plugin) -> None:
         lacking = [f"{name}={value}" for name, value in plugin.node_selector.items() if labels.get(name) != value]
         if lacking:
             work.warnings.append(
-                f"Node {site.member.name} lacks {', '.join(lacking)}, which node_selector asks for. "
-                "It has no device plugin until something gives it those labels."
+                f"Node {site.member.name} lacks {', '.join(lacking)}, which k8s_gpu_stack_device_plugin_node_selector "
+                "asks for. It has no device plugin until something gives it those labels."
             )
 
 

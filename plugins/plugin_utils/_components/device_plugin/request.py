@@ -73,9 +73,15 @@ def _static_options(params: Mapping[str, Any]) -> dict[str, str]:
         params[name] for name in ("static_pod_directory", "registry_username", "registry_password")
     )
     if directory and not directory.startswith("/"):
-        raise GpuNodeError(f"static_pod_directory is {directory!r}, which could be anywhere. Give an absolute path.")
+        raise GpuNodeError(
+            f"k8s_gpu_stack_device_plugin_static_pod_directory is {directory!r}, which could be anywhere. Give an "
+            "absolute path."
+        )
     if bool(username) != bool(password):
-        raise GpuNodeError("A registry's login has two parts. Give both registry_username and registry_password.")
+        raise GpuNodeError(
+            "A registry's login has two parts. Give both k8s_gpu_stack_device_plugin_registry_username and "
+            "k8s_gpu_stack_device_plugin_registry_password."
+        )
     options = {"directory": directory, "username": username, "password": password}
     return {name: value for name, value in options.items() if value}
 

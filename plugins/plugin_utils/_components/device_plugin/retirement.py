@@ -13,7 +13,7 @@ _PROBES = f"/api/v1/namespaces/{probe.NAMESPACE}"
 
 def steps(member: Member, pool: str, namespace: str, handler: str) -> list[Step]:
     """It stops at the first Node that needs both, so a large fleet does not list every Node for each host."""
-    names.check_name("pool", pool)
+    names.check_name("k8s_gpu_stack_device_plugin_pool", pool)
     needs_runtime = False
     for node in member.api.list("/api/v1/nodes"):
         if node["metadata"]["name"] != member.name:

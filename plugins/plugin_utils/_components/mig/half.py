@@ -83,7 +83,7 @@ def _with_our_plugin(params: Mapping[str, Any], result: Mapping[str, Any]) -> no
 
 def _in_the_way(result: Mapping[str, Any], reason: str) -> GpuNodeError:
     return GpuNodeError(
-        f"The device plugin {', '.join(result['plugins'])} holds the GPUs and would go on offering their old devices. "
+        f"The device plugin {', '.join(result['plugins'])} uses the GPUs and would go on offering their old devices. "
         f"It cannot be stopped from here, because {reason}. Take it off this Node (ours goes with the label "
         f"{PLUGIN_LABEL}), run again, then put it back."
     )

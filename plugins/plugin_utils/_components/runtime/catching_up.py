@@ -61,7 +61,7 @@ def binary_warnings(wanted: Wanted, seen: Observed) -> list[str]:
         return []
     problem = (
         f"{wanted.binary} is not an executable file on this node, so no pod could start with the handler "
-        f"{wanted.name}. Install the NVIDIA Container Toolkit, or correct `binary`."
+        f"{wanted.name}. Install the NVIDIA Container Toolkit, or correct the module's `binary`."
     )
     if wanted.restart:
         raise GpuNodeError(problem)

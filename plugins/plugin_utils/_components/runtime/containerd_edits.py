@@ -137,7 +137,8 @@ def _require_runc_shim(now: Effective, name: str, new_type: str | None) -> None:
     if new_type is None and not _uses_runc_shim(now.handlers[name]):
         raise GpuNodeError(
             f"containerd already has a handler {name}, of type {now.handlers[name]['runtime_type']}, which cannot run "
-            f"the NVIDIA runtime. Choose another `name`, or change its `runtime_type` to {RUNC_SHIM}."
+            "the NVIDIA runtime. Choose another container_toolkit_runtime_name, or change its `runtime_type` to "
+            f"{RUNC_SHIM}."
         )
 
 
@@ -165,8 +166,8 @@ def _default(now: Effective, wanted: Wanted, usual: str | None) -> dict[Key, str
     successor = wanted.name if wanted.default else usual or "runc"
     if not wanted.default and successor not in now.handlers:
         raise GpuNodeError(
-            f"`default: false` needs another handler to take over from {wanted.name}, and containerd's config has no "
-            f"{successor}. Add one, or leave `default` unset."
+            f"container_toolkit_runtime_default=false needs another handler to take over from {wanted.name}, and "
+            f"containerd's config has no {successor}. Add one, or leave the variable unset."
         )
     return {DEFAULT_NAME: successor}
 
@@ -176,7 +177,7 @@ def _cdi(now: Effective, wanted: Wanted) -> dict[Key, bool]:
         return {}
     if now.get(ENABLE_CDI) is None:
         cause = "has no CDI, which came with 1.7. Upgrade it, or" if wanted.enable_cdi else "always has CDI on, so"
-        raise GpuNodeError(f"This containerd {cause} leave `enable_cdi` unset.")
+        raise GpuNodeError(f"This containerd {cause} leave container_toolkit_runtime_enable_cdi unset.")
     return {ENABLE_CDI: wanted.enable_cdi}
 
 

@@ -46,8 +46,8 @@ def plan(node: Node, wanted: Wanted, seen: SeenContainerd, edit: Callable[[Wante
     if default == _NAME and not is_default and wanted.default is None:
         warnings.append(
             f"From the next boot on, EKS's nodeadm makes {_NAME} containerd's default handler, so every pod will run "
-            "through NVIDIA's runtime. Set `default: true` to have that now, or `default: false` for the NodeConfig "
-            "that keeps runc."
+            "through NVIDIA's runtime. Set container_toolkit_runtime_default to true to have that now, or to false "
+            "for the NodeConfig that keeps runc."
         )
     return replace(made, facts={**made.facts, "handler": wanted.name, "default_handler": default}, warnings=warnings)
 

@@ -57,8 +57,8 @@ def add(workspace: Workspace, drop_in: str, now: Settings, wanted: Wanted, usual
     entry = _entry(workspace, home, wanted.name)
     if entry is not None and type_of(entry) == "vm":
         raise GpuNodeError(
-            f"{home} already has a handler {wanted.name}, of type vm, which cannot run the NVIDIA runtime. "
-            "Choose another `name`, or change its `runtime_type` to oci."
+            f"{home} already has a handler {wanted.name}, of type vm, which cannot run the NVIDIA runtime. Choose "
+            "another container_toolkit_runtime_name, or change its `runtime_type` to oci."
         )
     _set(workspace, home, (*handler, "runtime_path"), wanted.binary)
     if entry is None or workspace.created(home, handler):

@@ -61,8 +61,8 @@ def plan(node: Node, params: Mapping[str, Any], *, check_mode: bool) -> Plan:
 def _observe(node: Node, wanted: Wanted) -> SeenCrio:
     if wanted.path and os.path.basename(wanted.path) == "crio.conf" and not wanted.path.endswith(".d/crio.conf"):
         raise GpuNodeError(
-            f"path is {wanted.path}, which is CRI-O's main config and not a drop-in. Give a file in "
-            f"{wanted.path}.d, or leave `path` unset."
+            f"container_toolkit_runtime_config (the module's `path`) is {wanted.path}, which is CRI-O's main config "
+            f"and not a drop-in. Give a file in {wanted.path}.d, or leave it unset."
         )
     return observed.crio(node("crio.observe", **wanted.question()))
 

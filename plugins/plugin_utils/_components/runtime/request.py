@@ -49,12 +49,13 @@ def parse(kind: str, params: Mapping[str, Any], *, check_mode: bool) -> Wanted:
     name, runtime = str(params["name"]), _TITLES[kind]
     if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
         raise GpuNodeError(
-            f"name is {name!r}, which no RuntimeClass could refer to. Use lower-case letters, digits and inner hyphens."
+            f"container_toolkit_runtime_name is {name!r}, which no RuntimeClass could refer to. Use lower-case "
+            "letters, digits and inner hyphens."
         )
     if name in _RESERVED[kind]:
         raise GpuNodeError(
-            f"name is {name!r}, which {runtime} has its own use for. Choose another, and set `default: true` if "
-            "every pod should get the NVIDIA runtime."
+            f"container_toolkit_runtime_name is {name!r}, which {runtime} has its own use for. Choose another, and "
+            "set container_toolkit_runtime_default to true if every pod should get the NVIDIA runtime."
         )
     if params["timeout"] < 1:
         raise GpuNodeError(f"timeout is {params['timeout']}, which leaves {runtime} no time. Give 1 second or more.")

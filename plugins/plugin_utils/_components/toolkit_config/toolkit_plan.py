@@ -70,8 +70,8 @@ def require_accepted(node: Node, workspace: Workspace, path: str, version: str |
     reply = node("toolkit.preview", text=workspace.documents[path].text)
     if refusal := reply["refusal"]:
         raise GpuNodeError(
-            f"The toolkit refuses an edited copy of {path}, and no GPU container would start with it, so nothing "
-            f"was changed. Correct `settings` or the file, then run again. It says: {refusal}"
+            f"The toolkit refuses an edited copy of {path}, and no GPU container would start with it, so nothing was "
+            f"changed. Correct container_toolkit_settings or the file, then run again. It says: {refusal}"
         )
     return list(reply["absent"])
 
@@ -81,18 +81,21 @@ def _settings(params: Mapping[str, Any]) -> dict[Key, Any]:
     mode, in_settings = str(params["mode"]), settings.get(_MODE)
     if in_settings not in (None, *MODES):
         raise GpuNodeError(
-            f"settings gives the mode {in_settings!r}, with which no GPU container would start. "
+            f"container_toolkit_settings gives the mode {in_settings!r}, with which no GPU container would start. "
             f"Choose from {', '.join(MODES)}."
         )
     if mode != "auto" and settings.setdefault(_MODE, mode) != mode:
-        raise GpuNodeError(f"mode is {mode}, but settings gives {spell_key(_MODE)} another value. Keep one.")
+        raise GpuNodeError(
+            f"container_toolkit_mode is {mode}, but container_toolkit_settings gives {spell_key(_MODE)} another "
+            "value. Keep one."
+        )
     return settings
 
 
 def _explain(setting: str | None, version: str | None, *, asked: bool) -> tuple[str, str]:
     """What a value of the `mode` key amounts to with this toolkit, and why."""
     if setting not in (None, "auto"):
-        return str(setting), "It was asked for." if asked else "The operator set it in the config, so it stays."
+        return str(setting), "It was asked for." if asked else "Someone else set it in the config, so it stays."
     # The key stays at `auto`. Writing jit-cdi would gain nothing, and break the hook that `docker --gpus` runs.
     if version is None:
         return "auto", (

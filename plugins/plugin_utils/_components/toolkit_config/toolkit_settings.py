@@ -47,7 +47,10 @@ def flatten(settings: Mapping[Any, Any]) -> dict[Key, Any]:
         for other, earlier in flat.items():
             shared = min(len(key), len(other))
             if key[:shared] == other[:shared] and not (key == other and same(earlier, value)):
-                raise GpuNodeError(f"settings gives {spell_key(key[:shared])} twice, with different values. Keep one.")
+                raise GpuNodeError(
+                    f"container_toolkit_settings gives {spell_key(key[:shared])} twice, with different values. Keep "
+                    "one."
+                )
         flat[key] = value
     return flat
 
@@ -79,7 +82,8 @@ def _split(name: str) -> Key:
         ((key, _),) = leaves(tomllib.loads(f"{name} = 0"))
     except ValueError:
         raise GpuNodeError(
-            f"settings has the key {name!r}, which is not a TOML key. Write it like nvidia-container-cli.no-cgroups."
+            f"container_toolkit_settings has the key {name!r}, which is not a TOML key. Write it like "
+            "nvidia-container-cli.no-cgroups."
         ) from None
     return key
 
@@ -90,11 +94,12 @@ def _plain(key: Key, value: Any) -> Any:
         plain = json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError):
         raise GpuNodeError(
-            f"settings gives {spell_key(key)} the value {value!r}. Put it in quotes to make it text."
+            f"container_toolkit_settings gives {spell_key(key)} the value {value!r}. Put it in quotes to make it text."
         ) from None
     if isinstance(plain, list) and _holds_null(plain):
         raise GpuNodeError(
-            f"settings gives {spell_key(key)} a list with an empty item, which TOML cannot hold. Remove it."
+            f"container_toolkit_settings gives {spell_key(key)} a list with an empty item, which TOML cannot express. "
+            "Remove it."
         )
     return plain
 
@@ -107,11 +112,13 @@ def _holds_null(value: Any) -> bool:
 def _check_type(key: Key, value: Any) -> None:
     name = spell_key(key)
     if any(known.startswith(f"{name}.") for known in _TYPES) or name == "features":
-        raise GpuNodeError(f"settings gives {name} the value {value!r}, but it is a table. Name a key inside it.")
+        raise GpuNodeError(
+            f"container_toolkit_settings gives {name} the value {value!r}, but it is a table. Name a key inside it."
+        )
     if needed := type_needed(key, value):
         raise GpuNodeError(
-            f"settings gives {name} the value {value!r}. The toolkit would fail to load its config with that, and no "
-            f"GPU container would start. Give {needed}."
+            f"container_toolkit_settings gives {name} the value {value!r}. The toolkit would fail to load its config "
+            f"with that, and no GPU container would start. Give {needed}."
         )
 
 

@@ -86,7 +86,10 @@ def test_no_reload_costs_a_container_its_gpu(machine, monkeypatch):
 )
 def test_a_quarantine_ends_with_the_setting_that_made_it(wanted, lifts):
     summaries = steps(installed(Settings(), verdict=FAILED, blocked=True), wanted)
-    assert ("lift the gate's holds" in summaries, any("on the Node" in line for line in summaries)) == (lifts, lifts)
+    assert (
+        "let the kubelet and GPU work past the gate" in summaries,
+        any("on the Node" in line for line in summaries),
+    ) == (lifts, lifts)
 
 
 def test_containment_starts_at_once_and_ends_with_the_watch():

@@ -154,7 +154,7 @@ def test_a_healthy_node_passes_every_check(kind):
     ("fault", "status", "name", "cause"),
     [
         ({"bus": Bus()}, "fail", "gpu.present", "0 of 1"),
-        ({"bus": Bus((Device(GPU.address, 0x2330, "nouveau"),))}, "fail", "driver.loaded", "nouveau holds"),
+        ({"bus": Bus((Device(GPU.address, 0x2330, "nouveau"),))}, "fail", "driver.loaded", "nouveau has taken"),
         (
             refused("NVRM: The NVIDIA vGPU 0000:31:00.0\nNVRM: installed in this system is not supported by open"),
             "fail",

@@ -117,7 +117,7 @@ def test_an_installed_library_is_required_under_its_next_name(library, old, layo
 
 
 def test_a_source_that_the_distribution_lacks_is_refused():
-    with pytest.raises(GpuNodeError, match="Choose one of: source=nvidia with build=dkms"):
+    with pytest.raises(GpuNodeError, match="one of: nvidia_driver_source=nvidia with nvidia_driver_build=dkms"):
         selection.layouts(on("rocky", "9.6"), {}, None, source="distribution")
 
 

@@ -68,7 +68,7 @@ def test_a_proxy_is_taken_apart_and_only_root_can_read_its_password(tmp_path):
 
 def test_a_key_with_no_known_fingerprint_is_not_trusted(tmp_path):
     fingerprint, content = key(1)
-    with pytest.raises(GpuNodeError, match=f"holds {fingerprint}.*trusts no key unchecked"):
+    with pytest.raises(GpuNodeError, match=f"has {fingerprint}.*trusts no key unchecked"):
         repository.missing_key("driver", repository.Signer("https://h/key", ""), tmp_path / "key", lambda _: content)
 
 

@@ -21,7 +21,7 @@ def test_only_the_pinned_key_is_taken_whatever_the_server_or_the_node_has(tmp_pa
     (pinned, ours), (stranger, theirs) = key(1), key(2)
     signer, kept = repository.Signer("https://mirror.example/key", pinned), tmp_path / "key"
     kept.write_bytes(ours + theirs)
-    with pytest.raises(GpuNodeError, match=f"holds {stranger}, not the expected key {pinned}"):
+    with pytest.raises(GpuNodeError, match=f"has {stranger}, not the expected key {pinned}"):
         repository.missing_key("driver", signer, kept, lambda _: theirs)
     assert repository.missing_key("driver", signer, kept, lambda _: theirs + ours) == ours
 

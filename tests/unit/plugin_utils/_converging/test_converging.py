@@ -160,3 +160,17 @@ def test_a_node_under_maintenance_is_only_checked_even_if_the_change_is_all_in_t
     with pytest.raises(GpuNodeError, match="is at work on this node"):
         host.walk("plan", "finish")
     assert host.applied == []
+
+
+@pytest.mark.parametrize(
+    ("trouble", "state"),
+    [
+        ("refusing", "while planning this task, so none of its steps was made"),
+        ("failing", 'in the step "change toolkit" of the component toolkit. No later step was made'),
+    ],
+)
+def test_an_error_on_the_node_ends_with_how_far_the_work_has_come(host, trouble, state):
+    host.due = set(NAMES)
+    setattr(host, trouble, {"toolkit"})
+    with pytest.raises(GpuNodeError, match=f"^toolkit (refuses|fails)\nThis came up {state}.$"):
+        host.walk("plan", "finish")

@@ -84,7 +84,7 @@ def test_a_pod_whose_state_was_lost_is_still_paused_and_resumed(node):
 def test_a_pod_that_does_not_end_is_named(node):
     plan(node.manifest).apply()
     node.start_plugin(f"{static_plugin.MARKER}=1\0")
-    with pytest.raises(GpuNodeError, match=r"pid 7.*still holds the GPUs"):
+    with pytest.raises(GpuNodeError, match=r"pid 7.*still uses the GPUs"):
         static_plugin.pause("upgrade", timeout=0)
 
 

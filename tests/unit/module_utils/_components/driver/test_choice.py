@@ -44,8 +44,8 @@ def test_the_choice_and_its_reason(gpus, installed, asked, version, flavour, why
 @pytest.mark.parametrize(
     ("gpus", "asked", "advice"),
     [
-        ([V100], {"flavour": "open"}, "Choose proprietary"),
-        ([B200], {"flavour": "proprietary"}, "Choose open"),
+        ([V100], {"flavour": "open"}, "Set nvidia_driver_flavour to proprietary"),
+        ([B200], {"flavour": "proprietary"}, "Set nvidia_driver_flavour to open"),
         ([V100, B200], {}, "gpunode_ignored_gpus, or move it"),
         ([V100], {"version": 590}, "up to 580"),
         ([B200], {"version": "535.1"}, "from 570"),

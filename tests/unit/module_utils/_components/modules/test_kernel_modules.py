@@ -58,7 +58,7 @@ def planned(seen, **wanted):
         (NOUVEAU | {"rivals_in_use": ("nouveau",)}, True, [], "nouveau is in use"),
         ({"on_disk": NEW}, True, ["replace driver 580.95.05 (open) with 595.71.05 (open)"], ""),
         ({"on_disk": NEW}, False, [], "580.95.05 (open) is loaded while 595.71.05 (open) is installed"),
-        ({"on_disk": NEW, "holders": ("python (pid 7)",)}, True, [], "held by python (pid 7)"),
+        ({"on_disk": NEW, "holders": ("python (pid 7)",)}, True, [], "in use by python (pid 7)"),
     ],
 )
 def test_the_plan(seen, may_replace, steps, reboot):

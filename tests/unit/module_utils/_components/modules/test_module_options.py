@@ -26,7 +26,7 @@ def test_what_would_not_stay_text_is_refused(settings):
 
 @pytest.mark.parametrize("given", [{"NVreg_EnableMSI": 0}, {"nvidia": "NVreg_EnableMSI=0"}, {"ext4": {}}])
 def test_options_need_one_of_nvidias_modules(given):
-    with pytest.raises(GpuNodeError, match="Give a mapping for each module"):
+    with pytest.raises(GpuNodeError, match="Give nvidia_driver_module_options a mapping for each module"):
         module_options.parse(given)
 
 

@@ -63,6 +63,8 @@ def test_going_down_takes_consent_and_is_marked(resolve, part, newer, older):
     with pytest.raises(GpuNodeError) as refusal:
         resolve(high, low)
     assert f"downgrade the {part} from {newer} to {older}." in str(refusal.value)
+    variable = {"driver": "nvidia_driver_version", "toolkit": "container_toolkit_version", "kernel": "gpunode_kernel"}
+    assert f"with {variable[part]}={newer}." in str(refusal.value)
     assert "gpunode_allow_downgrade=true" in str(refusal.value)
     assert (resolve(high, low, **CONSENT).after, resolve(low, high).after) == (low, high)
 

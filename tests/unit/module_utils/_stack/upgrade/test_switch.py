@@ -285,3 +285,12 @@ def test_a_rollback_of_an_earlier_releases_switch_leaves_no_options_under_the_ne
     switch.turn_back(stored, "validation failed")
     node.converge(Outage.RELOAD)
     assert (module_options.FORMER_PATH.read_text(), module_options.PATH.exists()) == ("former", False)
+
+
+def test_a_reboot_that_brings_the_old_driver_back_names_both(monkeypatch, tmp_path):
+    node = Machine(monkeypatch.setattr, tmp_path, holder=True)
+    boot = node.boot
+    node.boot = lambda: (boot(), node.step(loaded="580"))
+    said = node.upgrade(Outage.REBOOT, driver="595")
+    assert "has 580 (open) loaded in place of 595 (open). Another reboot for it would not help" in said
+    assert (node.installed, node.loaded) == ("580", "580")

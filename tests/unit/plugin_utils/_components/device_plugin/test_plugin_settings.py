@@ -93,7 +93,7 @@ def test_the_static_pod_refers_to_nothing_in_the_cluster_and_restarts_for_a_new_
         *(({"time_slicing": {"gpu": count}}, "from 1 to") for count in (0, -1, 2.5, "many", True, None)),
         ({"image": "https://mirror/plugin:1"}, "without https://"),
         ({"image": ""}, "no runtime can pull"),
-        ({"node_selector": {names.PLUGIN_LABEL: "other"}}, "Set pool instead"),
+        ({"node_selector": {names.PLUGIN_LABEL: "other"}}, "device_plugin_pool instead"),
         ({"resources": {"cpu": "1"}}, "Give requests and limits"),
         ({"resources": {"limits": {"memory": "1GB"}}}, "would not start"),
         ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "would not start"),
