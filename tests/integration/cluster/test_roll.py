@@ -113,7 +113,7 @@ def test_a_holder_that_turns_up_late_costs_a_full_drain_before_the_reboot(roll):
         ({"switch": [DisconnectedError()]}, {}, "upgraded", "switch, switch, probe, finish kept", ""),
         ({"probe": [STARTING]}, {}, "upgraded", "switch, probe, probe, finish kept", ""),
         ({"preflight": [MISMATCH]}, {}, "upgraded", "switch, probe, finish kept", ""),
-        ({"finish kept": [BROKEN]}, {}, "failed", "switch, probe, finish kept", "serves with the change"),
+        ({"finish kept": [BROKEN]}, {}, "failed", "switch, probe, finish kept", "next boot failed"),
         ({"switch": [Progress(rebooting="old")]}, {"answers": False}, "failed", "switch", "did not come back"),
     ],
 )

@@ -21,10 +21,12 @@ def test_an_image_is_built_once_and_taken_apart_again(sealed):
     assert "bundle" in sealed.sh("test -f /etc/systemd/system/kubelet.service.wants/gpunode-gate.service && gpunode -h")
 
     built = sealed.listing()
-    assert bootstrap(sealed).succeeded().total("changed") == 0
+    again = bootstrap(sealed).succeeded()
+    assert (again.total("changed"), again.summary[0]) == (0, "bootstrap on 1 host: 1 prepared as an image")
     assert sealed.listing() == built
 
-    playbook("gpunode.stack.remove", sealed.inventory, gpunode_image_build=True).succeeded()
+    removal = playbook("gpunode.stack.remove", sealed.inventory, gpunode_image_build=True).succeeded()
+    assert removal.summary[0] == "remove on 1 host: 1 removed"
     assert sealed.sh("containerd config dump") == config
     assert sealed.sh("find /etc /usr /var/lib -name '*gpunode*'") == ""
     assert sealed.sh("dpkg --get-selections '*nvidia*' 2>/dev/null") == ""
