@@ -72,7 +72,7 @@ driver.imex:
     a peer is not connected, or the daemon is still starting
 driver.mps:
   fails: >-
-    [MPS](mps.md) is set up, and its daemon does not answer or gives other shares
+    [MPS](sharing.md#mps) is set up, and its daemon does not answer or gives other shares
 driver.persistence:
   warns: >-
     nvidia-persistenced is not running, or runs with persistence off
