@@ -13,7 +13,8 @@ PLUGINS = ROOT / "plugins"
 PREFIXES = "nvidia_driver|container_toolkit|k8s_gpu_stack|gpunode"
 DOCUMENTATION = {"DOCUMENTATION", "EXAMPLES", "RETURN"}
 # Hold is for packages. A process uses a GPU, a run owns a lock or a slot, and the kubelet is delayed.
-HOLD = re.compile(r"(?<![\w./-])(hold|holds|held|holding|holder)(?![\w-]| up its| no ledger)", re.IGNORECASE)
+# Stored reports have the cause "pods would hold up its drain".
+HOLD = re.compile(r"(?<![\w./-])(hold|holds|held|holding|holder)(?![\w-]| up its)", re.IGNORECASE)
 ABBREVIATED = re.compile(
     rf"({PREFIXES})_\w+,? (and|or) _[a-z]|(?<![\w`'\"/.-])(time_slicing|mig_strategy|node_selector)"
 )

@@ -60,7 +60,7 @@ class LedgerLease:
             return Ledger.of(json.loads(annotations[_LEDGER]))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise GpuNodeError(
-                f"The Lease {self.namespace}/{self.name} holds no ledger that can be read, so it is not known which "
+                f"The Lease {self.namespace}/{self.name} has no ledger that can be read, so it is not known which "
                 "nodes are being worked on. Make sure that no rollout runs, then delete the Lease: "
                 f"`kubectl delete lease --namespace {self.namespace} {self.name}`."
             ) from None

@@ -12,6 +12,7 @@ from ...module_utils._agent.row import ROWS
 from ...module_utils._base.errors import GpuNodeError
 from ...module_utils._base.plan import Plan
 from ...module_utils._components.component import Result
+from ...module_utils._stack.attempt import Attempt
 from .._components.half import Site
 from .._components.table import HALVES
 from .._kube import api
@@ -96,7 +97,7 @@ class Walk:
 
     def _foresee(self, name: str) -> Result:
         if self._stage is Stage.PLAN and name in self._wanted and name not in self.forecast:
-            with self._blaming(name):
+            with self._blaming(name, Attempt("this task")):
                 result = (
                     self._of(HALVES[name].plan(self._site, self._wanted[name]))
                     if name in HALVES
@@ -144,12 +145,13 @@ class Walk:
         """False if it is left to the play that restarts runtimes."""
         if self._must_wait(self.forecast[name]):
             return False
-        with self._announced(name), self._blaming(name):
+        attempt = Attempt(f"the component {name}")
+        with self._announced(name), self._blaming(name, attempt):
             plan = HALVES[name].plan(self._site, self._wanted[name])
             if self._must_wait(plan.facts):
                 return False
             if not self._action.is_dry:
-                plan.apply()
+                attempt.follow(plan).apply()
         self._note(name, self._of(plan))
         return True
 
@@ -193,12 +195,14 @@ class Walk:
             raise GpuNodeError(reply["failure"]["message"])
 
     @contextmanager
-    def _blaming(self, name: str) -> Iterator[None]:
+    def _blaming(self, name: str, attempt: Attempt) -> Iterator[None]:
         try:
             yield
-        except GpuNodeError:
-            self.outcome.failed_row = self.outcome.failed_row or name
-            raise
+        except GpuNodeError as error:
+            if self.outcome.failed_row:  # another row that it asked, which has said how far it came
+                raise
+            self.outcome.failed_row = name
+            raise GpuNodeError(f"{error}\n{attempt.state}") from error
 
     def _announced(self, *names: str) -> AbstractContextManager[None]:
         """The node says nothing until a call ends, so only the forecast tells what takes the time."""

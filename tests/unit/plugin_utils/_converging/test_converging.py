@@ -101,7 +101,7 @@ def test_rows_are_applied_in_the_tables_order_and_neighbours_share_a_call(host):
 @pytest.mark.parametrize("name", NAMES)
 def test_any_refusal_comes_before_any_change(host, name):
     host.due, host.refusing = set(NAMES), {name}
-    with pytest.raises(GpuNodeError, match=f"{name} refuses"):
+    with pytest.raises(GpuNodeError, match=rf"^{name} refuses\nThis came up while planning [^\n]*$"):
         host.walk("plan", "finish")
     assert (host.applied, host.last.outcome.failed_row) == ([], name)
 
@@ -109,7 +109,7 @@ def test_any_refusal_comes_before_any_change(host, name):
 @pytest.mark.parametrize("name", ["toolkit", "runtime"])
 def test_a_failure_ends_the_walk_and_keeps_what_was_done(host, name):
     host.due, host.failing = set(NAMES), {name}
-    with pytest.raises(GpuNodeError, match=f"{name} fails"):
+    with pytest.raises(GpuNodeError, match=rf'^{name} fails\nThis came up in the step "change {name}" [^\n]*$'):
         host.walk("plan", "finish")
     before = NAMES[: NAMES.index(name)]
     assert (host.applied, host.last.outcome.steps) == (before, [f"change {each}" for each in before])

@@ -1,5 +1,6 @@
 """What broken pods mean for a verdict, from the caller's option to the node's check and back."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from types import SimpleNamespace
 
@@ -38,7 +39,9 @@ def node_with_a_lost_container(_, **given):
 )
 def test_a_node_whose_pod_has_lost_its_gpus_is_fit_only_on_request(monkeypatch, given, fit):
     monkeypatch.setattr(gpu_users, "describe", str)
-    action = SimpleNamespace(on_node=node_with_a_lost_container, _task=SimpleNamespace(check_mode=False))
+    action = SimpleNamespace(
+        on_node=node_with_a_lost_container, waiting_for=nullcontext, _task=SimpleNamespace(check_mode=False)
+    )
     facts = ActionModule.make_plan(action, defaults(ActionModule.argument_spec) | given).facts
     assert facts["fit"] is fit
     assert {"id": "cluster.probe", "reason": "as expected"} in facts["not_checked"]

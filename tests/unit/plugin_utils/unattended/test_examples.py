@@ -72,9 +72,11 @@ def test_the_examples_set_only_real_variables(text):
 
 
 def test_the_unattended_playbook_takes_bootstraps_steps():
+    telling = "validate|report|variables|publish|stop|summary"
+
     def steps(name):
         found = re.findall(r"import_role: \{ name: (.*) \}", (ROOT / f"playbooks/{name}.yml").read_text())
-        return [step for step in dict.fromkeys(found) if not re.search("validate|report|variables|publish", step)]
+        return [step for step in dict.fromkeys(found) if not re.search(telling, step)]
 
     assert len(steps("_unattended")) > 5
     assert steps("_unattended") == steps("bootstrap")
