@@ -19,6 +19,7 @@
     __gpunode_of_batch: >-
       gpunode_restart_batch is {{ gpunode_restart_batch }}, which is no batch size. Give a number (10) or a share (25%).
 
+# The first task that needs SSH, sudo and Python on the node.
 - name: Look at the node
   gpunode.stack.node_info:
     gpu_count: "{{ gpunode_gpu_count }}"

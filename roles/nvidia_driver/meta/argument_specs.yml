@@ -138,7 +138,7 @@ argument_specs:
         type: bool
         default: false
       nvidia_driver_reboot_ok:
-        description: Reboot where only that makes the change. Only upgrade reboots a node that has joined a cluster.
+        description: Reboot where only that makes the change. Only upgrade and heal reboot a node that has joined.
         type: bool
         default: false
   arguments:

@@ -23,6 +23,7 @@ from tests.support.faulty_front import faulty_front
 from tests.support.scripted_hosts import scripted_hosts
 
 OLD, NEW = "580 (open)", "595 (open)"
+DELETED = "Node n was deleted from the cluster meanwhile. Take its host out of the inventory, or join it again."
 
 
 def evicts(request):
@@ -192,7 +193,7 @@ def test_a_node_that_is_deleted_in_its_drain_halts_nothing(plane, front, stop_se
     delete_node_at_eviction(plane, front)
     result, _, operations, budget = roll(plane, front)
     assert (result.outcome, result.cordoned, operations) == ("skipped", False, ["stage", "preflight"])
-    assert result.message == f"Node n was deleted from the cluster meanwhile. Its driver is unchanged: {OLD}."
+    assert result.message == f"{DELETED} Its driver is unchanged: {OLD}."
     assert not budget.finish()["halted"]
 
 
@@ -203,4 +204,4 @@ def test_a_node_that_is_deleted_after_its_switch_is_a_failure_and_is_not_rolled_
 
     result, _, operations, _ = roll(plane, front, {"switch": [delete]})
     assert (result.outcome, "revert" in operations) == ("failed", False)
-    assert result.message == f"Node n was deleted from the cluster meanwhile. It now runs driver {NEW}."
+    assert result.message == f"{DELETED} It now runs driver {NEW}."

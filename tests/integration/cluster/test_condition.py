@@ -69,6 +69,7 @@ class Machine:
     def validate(self, check_mode=False, **options):
         action = ActionModule.__new__(ActionModule)
         action._task, action.on_node, self.calls = SimpleNamespace(check_mode=check_mode), self._call, []
+        action.task_vars = {}
         given = {"kubeconfig": self.kubeconfig, "timeout": 1, **options}
         return action.make_plan(ArgumentSpecValidator(action.argument_spec).validate(given).validated_parameters)
 
