@@ -30,6 +30,13 @@ class Process:
         """Empty once it is ending."""
         return dict(entry.partition("=")[::2] for entry in read_text(self.directory / "environ").split("\0") if entry)
 
+    def age(self) -> float:
+        """In seconds, and 0 once it has ended."""
+        after_name = read_text(self.directory / "stat").rpartition(")")[2].split()
+        if not after_name:
+            return 0
+        return float(read_text(PROC / "uptime").split()[0]) - int(after_name[19]) / os.sysconf("SC_CLK_TCK")
+
     def cgroups(self) -> str:
         return read_text(self.directory / "cgroup")
 

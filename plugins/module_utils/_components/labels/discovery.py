@@ -88,7 +88,7 @@ def _offer(wanted: LabelWish) -> Offer:
     for process in processes.running():
         if _is_the_plugin(process) and (environment := process.environment()):
             with contextlib.suppress(OSError):  # it has just ended
-                if not wanted.plugin_is_ours or _start_of(process) > wish.PATH.stat().st_mtime:
+                if not wanted.plugin_is_ours or time.time() - process.age() > wish.PATH.stat().st_mtime:
                     return _remember(_offer_by(process, environment), wanted)
     return records.read_unless_damaged(wish.SEEN, wish.stored_offer, so="the sharing is unknown") or wanted.offer
 
@@ -103,11 +103,6 @@ def _remember(offer: Offer, wanted: LabelWish) -> Offer:
     text = "" if offer == wanted.offer else records.as_text(asdict(offer))
     Plan(set_file(wish.SEEN, read_verbatim(wish.SEEN), text)).apply()
     return offer
-
-
-def _start_of(process: Process) -> float:
-    ticks = int((process.directory / "stat").read_bytes().rpartition(b")")[2].split()[19])
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _offer_by(plugin: Process, environment: dict[str, str]) -> Offer:

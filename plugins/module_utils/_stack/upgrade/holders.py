@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..._base.files import read_text
 from ..._components import table
 from ..._components.device_plugin import static_plugin
 from ..._gpu import gpu_users
-from ..._host import processes
 from ..._host.processes import Process
 from .request import Request
 
@@ -62,15 +59,7 @@ def _is_one_look(smi: Process) -> bool:
     # Under these commands, -l chooses a link or begins the name of a list.
     loops = command not in ("nvlink", "mig") and any(map(_SMI_LOOP.fullmatch, arguments))
     monitors_vgpus = command == "vgpu" and not _SMI_VGPU_MONITORS.isdisjoint(arguments)
-    return not (loops or monitors_vgpus or command in _SMI_MONITORS) and _age(smi) < _ONE_LOOK_SECONDS
-
-
-def _age(process: Process) -> float:
-    after_name = read_text(process.directory / "stat").rpartition(")")[2].split()
-    if not after_name:  # it has ended
-        return 0
-    started = int(after_name[19]) / os.sysconf("SC_CLK_TCK")
-    return float(read_text(processes.PROC / "uptime").split()[0]) - started
+    return not (loops or monitors_vgpus or command in _SMI_MONITORS) and smi.age() < _ONE_LOOK_SECONDS
 
 
 def users() -> list[Process]:

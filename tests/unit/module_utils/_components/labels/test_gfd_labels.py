@@ -6,7 +6,6 @@ import os
 import random
 import re
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -276,10 +275,10 @@ def test_the_row_stores_the_sharing_once_and_presence_is_only_on_request(node):
 def test_the_plugin_that_runs_is_believed_unless_ours_is_about_to_be_replaced(node, tmp_path, monkeypatch):
     (tmp_path / "root/config").mkdir(parents=True)
     (tmp_path / "root/config/config.yaml").symlink_to("/available")
-    (tmp_path / "stat").write_bytes(Path("/proc/self/stat").read_bytes())
     environment, config = {"CONFIG_FILE": "/config/config.yaml"}, tmp_path / "root/available"
     plugin = SimpleNamespace(name=gpu_users.PLUGIN, directory=tmp_path, environment=lambda: environment, arguments=list)
     plugin.cgroups = lambda: "0::/system.slice/plugin.service\n"
+    plugin.age = processes.Process(os.getpid(), "").age
     monkeypatch.setattr(processes, "running", lambda: [plugin])
     config.write_bytes(
         b"\xef\xbb\xbfflags:\r\n  migStrategy: single # all\r\nsharing:\r\n  timeSlicing:\r\n"

@@ -57,4 +57,4 @@ def test_any_other_program_is_in_the_way_however_young(is_waited_for):
 
 
 def test_the_age_of_a_real_process():
-    assert 0 <= holders._age(processes.Process(os.getpid(), "")) <= holders._age(processes.Process(os.getppid(), ""))
+    assert 0 <= processes.Process(os.getpid(), "").age() <= processes.Process(os.getppid(), "").age()
