@@ -81,7 +81,7 @@ def test_the_service_gets_its_peers_and_all_goes_again(service, tmp_path):
 def test_the_operators_own_daemon_is_taken_over_and_given_back(service, tmp_path, saved):
     theirs = tmp_path / "their peers"
     config.PATH.write_bytes(saved.format(f"IMEX_NODE_CONFIG_FILE={theirs}").encode())
-    theirs.write_text(saved.format("127.0.0.1"), newline="")
+    theirs.write_bytes(saved.format("127.0.0.1").encode())
     boot_unit.enable(tmp_path / starting.SERVICE)
     starting.ask_to_start()
     before = tree(tmp_path)
