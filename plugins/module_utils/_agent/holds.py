@@ -17,7 +17,7 @@ from .._kubelet import kubelet
 from . import reports
 
 KUBELETS = ("kubelet.service", *boot_unit.EMBEDDED_KUBELETS.split())
-SOCKETS, CHECKPOINT = access.PLUGIN_SOCKETS, access.CHECKPOINT.name
+SOCKETS, CHECKPOINT = gpu_users.PLUGIN_SOCKETS, access.CHECKPOINT.name
 KUBELET_BLOCKED = reports.DIRECTORY / "kubelet-blocked"  # units test for it
 _NOTE = "gpunode-quarantine"
 _NOTE_TEXT = b"This directory keeps the device plugin from offering GPUs until the node is fit. See `gpunode check`.\n"
@@ -85,7 +85,7 @@ def restart_blocked_plugin() -> None:
     """Its container has the device files of an unfit node, and it would leave the missing ones out of its pods."""
     if blocked_sockets():
         for process in processes.running():
-            if process.name == gpu_users.PLUGIN and "kubepods" in process.cgroups():
+            if gpu_users.is_device_plugin(process) and "kubepods" in process.cgroups():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGTERM)
 

@@ -24,11 +24,10 @@ ENVVAR_KEY = ("accept-nvidia-visible-devices-envvar-when-unprivileged",)
 MOUNTS_KEY = ("accept-nvidia-visible-devices-as-volume-mounts",)
 ANNOTATIONS_KEY = ("nvidia-container-runtime", "modes", "cdi", "annotation-prefixes")
 PLUGIN_SPECS = Path("/var/run/cdi/k8s.device-plugin.nvidia.com-*")
-PLUGIN_SOCKETS = Path("/var/lib/kubelet/device-plugins")  # fixed in the kubelet, whatever its root directory
 DRA_DRIVER = "gpu.nvidia.com"
 # These two are in the kubelet's root directory. The first outlasts the DRA plugin.
 DRA_DIRECTORY, DRA_SOCKET = f"plugins/{DRA_DRIVER}", f"plugins_registry/{DRA_DRIVER}-reg.sock"
-CHECKPOINT = PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
+CHECKPOINT = gpu_users.PLUGIN_SOCKETS / "kubelet_internal_checkpoint"
 _CAP_SYS_ADMIN = 1 << 21
 
 
@@ -87,7 +86,7 @@ class RunningPlugin:
 
 
 def plugins() -> list[Process]:
-    return [process for process in _processes() if process.name == gpu_users.PLUGIN and process.environment()]
+    return [process for process in _processes() if gpu_users.is_device_plugin(process) and process.environment()]
 
 
 def running_plugin() -> RunningPlugin | None:

@@ -11,9 +11,9 @@ from .._base import waiting
 from .._host import processes
 from .._host.processes import Process
 
-PLUGIN = "nvidia-device-p"  # the kernel keeps 15 characters of a program's name
-DRA_PLUGIN = "gpu-kubelet-plu"
-PLUGINS = (PLUGIN, DRA_PLUGIN)
+PLUGIN_SOCKETS = Path("/var/lib/kubelet/device-plugins")  # fixed in the kubelet, whatever its root directory
+_PLUGIN = "nvidia-device-p"  # the kernel keeps 15 characters of a program's name
+_DRA_PLUGIN = "gpu-kubelet-plu"
 
 
 def describe(process: Process) -> str:
@@ -51,6 +51,17 @@ def serves_the_node(process: Process, mount: Path, source: Path) -> bool:
         return not is_linked and os.path.samefile(root / inside, source)
     except OSError:
         return False
+
+
+def is_device_plugin(process: Process) -> bool:
+    """One that is ending has no root left to tell by, and is no job either."""
+    return process.name == _PLUGIN and (
+        serves_the_node(process, PLUGIN_SOCKETS, PLUGIN_SOCKETS) or not os.path.exists(process.directory / "root")
+    )
+
+
+def is_any_plugin(process: Process) -> bool:
+    return process.name == _DRA_PLUGIN or is_device_plugin(process)
 
 
 def pod_name(uid: str, logs: Path = Path("/var/log/pods")) -> str:

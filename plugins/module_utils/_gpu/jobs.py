@@ -16,7 +16,7 @@ def require_none(harm: str, daemons: Sequence[str]) -> None:
     if not state.is_live():
         return
     found = dict.fromkeys([*gpu_users.confined_containers(), *_computing()])
-    users = [each for each in found if each.name != gpu_users.PLUGIN and not gpu_users.is_of(each, daemons)]
+    users = [each for each in found if not gpu_users.is_device_plugin(each) and not gpu_users.is_of(each, daemons)]
     if users:
         raise GpuNodeError(
             f"{harm} The GPUs are in use by {listing(map(gpu_users.describe, users))}, so nothing was changed. "

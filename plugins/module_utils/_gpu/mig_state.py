@@ -87,9 +87,9 @@ def _containers(node: str | None) -> list[Process]:
 
 
 def _others(found: list[Process]) -> list[Process]:
-    return [process for process in found if process.name not in (*gpu_users.PLUGINS, *_DAEMONS)]
+    return [process for process in found if process.name not in _DAEMONS and not gpu_users.is_any_plugin(process)]
 
 
 def device_plugins() -> list[str]:
     """They keep the GPUs open, and look for devices only when they start."""
-    return [gpu_users.describe(process) for process in processes.running() if process.name in gpu_users.PLUGINS]
+    return [gpu_users.describe(process) for process in processes.running() if gpu_users.is_any_plugin(process)]

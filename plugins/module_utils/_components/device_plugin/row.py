@@ -63,6 +63,6 @@ class DevicePlugin(Component):
         """A plugin that is killed leaves its sockets, and every plugin leaves its CDI specs."""
         if not (departure.is_live and record.PATH.exists()):
             return Removal()
-        sockets = filter(Path.is_socket, access.PLUGIN_SOCKETS.glob("nvidia-*.sock"))
+        sockets = filter(Path.is_socket, gpu_users.PLUGIN_SOCKETS.glob("nvidia-*.sock"))
         specs = access.PLUGIN_SPECS.parent.glob("k8s.device-plugin.nvidia.com-*.json")
         return Removal(steps=removing(sorted([*sockets, *specs])))

@@ -13,7 +13,7 @@ from ..._base import records, waiting
 from ..._base.errors import GpuNodeError
 from ..._base.files import STATE_DIRECTORY, read_text, read_verbatim, same_file, sync_directory, write_atomically
 from ..._base.plan import Diff, Plan, Step, remove_file, set_file
-from ..._gpu import gpu_users
+from ..._gpu import access, gpu_users
 from ..._host import locks, processes
 from ..._kubelet import static_pods
 
@@ -169,10 +169,7 @@ def _store(state: State) -> None:
 
 
 def _plugins(*, ours: bool) -> list[processes.Process]:
-    if not processes.Process(1, "init").shares_our_root():
-        return []  # a chroot sees the builder's
-    plugins = (each for each in processes.running() if each.name == gpu_users.PLUGIN)
-    return [each for each in plugins if (environment := each.environment()) and (MARKER in environment) == ours]
+    return [each for each in access.plugins() if (found := each.environment()) and (MARKER in found) == ours]
 
 
 def _await_exit(timeout: float = 120) -> None:

@@ -16,7 +16,7 @@ from ..._base.errors import GpuNodeError
 from ..._base.files import read_text, read_verbatim
 from ..._base.plan import Plan, set_file
 from ..._formats import simple_yaml
-from ..._gpu import access, gpu_users, pci, smi, smi_report
+from ..._gpu import gpu_users, pci, smi, smi_report
 from ..._gpu.smi_report import Gpu
 from ..._host import processes
 from ..._host.processes import Process
@@ -86,16 +86,11 @@ def vgpu_host(config: bytes) -> tuple[str, str] | None:
 def _offer(wanted: LabelWish) -> Offer:
     """The running plugin's, since a pool changes without a run on each node. But ours may be about to be replaced."""
     for process in processes.running():
-        if _is_the_plugin(process) and (environment := process.environment()):
+        if gpu_users.is_device_plugin(process) and (environment := process.environment()):
             with contextlib.suppress(OSError):  # it has just ended
                 if not wanted.plugin_is_ours or time.time() - process.age() > wish.PATH.stat().st_mtime:
                     return _remember(_offer_by(process, environment), wanted)
     return records.read_unless_damaged(wish.SEEN, wish.stored_offer, so="the sharing is unknown") or wanted.offer
-
-
-def _is_the_plugin(process: Process) -> bool:
-    sockets = access.PLUGIN_SOCKETS
-    return process.name == gpu_users.PLUGIN and gpu_users.serves_the_node(process, sockets, sockets)
 
 
 def _remember(offer: Offer, wanted: LabelWish) -> Offer:

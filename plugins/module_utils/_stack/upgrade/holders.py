@@ -44,7 +44,7 @@ def among(found: Iterable[Process], request: Request) -> list[Holder]:
         {
             Holder(gpu_users.describe(process), gpu_users.pod_uid(process), _is_fleeting(process))
             for process in found
-            if not gpu_users.is_of(process, units) and not (has_static_pod and process.name == gpu_users.PLUGIN)
+            if not gpu_users.is_of(process, units) and not (has_static_pod and gpu_users.is_device_plugin(process))
         }
     )
 

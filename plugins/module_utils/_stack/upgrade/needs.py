@@ -76,6 +76,6 @@ def obstacles(journal: Journal, found: Need) -> list[Holder]:
         return []
     in_the_way = [user for target in mig_targets(journal) if target.is_due for user in target.users]
     if found.reason == Reason.MIG_LAYOUT:
-        in_the_way += [process for process in holders.users() if process.name in gpu_users.PLUGINS]
+        in_the_way += filter(gpu_users.is_any_plugin, holders.users())
     in_the_way += access.dependents() if access_change.is_pending(journal) else []
     return holders.among([*in_the_way, *(exposure.exposed() if journal.packages else ())], journal.request)

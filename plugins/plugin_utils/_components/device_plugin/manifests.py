@@ -8,7 +8,7 @@ from typing import Any
 
 from ....module_utils._base.errors import GpuNodeError
 from ....module_utils._components.device_plugin import static_plugin
-from ....module_utils._gpu import access, mps, xid
+from ....module_utils._gpu import access, gpu_users, mps, xid
 from ....module_utils._host import record
 from ....module_utils._kubelet import startup_taint
 from ..._kube.api import Object
@@ -19,7 +19,7 @@ PLUGIN_IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 STATIC_POD = "static.pod"  # its value on the static pod, which no pool can have for a name
 TOLERATE_ALL = ({"operator": "Exists"},)
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
-_PLUGIN_SOCKETS = str(access.PLUGIN_SOCKETS)
+_PLUGIN_SOCKETS = str(gpu_users.PLUGIN_SOCKETS)
 _DRIVER_ROOT = "/driver-root"  # where the plugin looks for the host's libraries before it asks its own linker
 # Debian reaches its libraries by absolute links through /etc/alternatives, which lead nowhere under another root. These
 # directories hold no libc, so the image keeps its own.

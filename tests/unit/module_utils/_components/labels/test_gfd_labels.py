@@ -15,7 +15,7 @@ from ansible_collections.gpunode.stack.plugins.module_utils._components.componen
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels import discovery, rules, wish
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels.row import Labels
 from ansible_collections.gpunode.stack.plugins.module_utils._components.labels.wish import LabelWish, Offer
-from ansible_collections.gpunode.stack.plugins.module_utils._gpu import access, gpu_users, pci, smi, smi_report
+from ansible_collections.gpunode.stack.plugins.module_utils._gpu import gpu_users, pci, smi, smi_report
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.smi_report import Gpu
 from ansible_collections.gpunode.stack.plugins.module_utils._gpu.traits import Traits
 from ansible_collections.gpunode.stack.plugins.module_utils._host import commands, processes
@@ -276,7 +276,9 @@ def test_the_plugin_that_runs_is_believed_unless_ours_is_about_to_be_replaced(no
     (tmp_path / "root/config").mkdir(parents=True)
     (tmp_path / "root/config/config.yaml").symlink_to("/available")
     environment, config = {"CONFIG_FILE": "/config/config.yaml"}, tmp_path / "root/available"
-    plugin = SimpleNamespace(name=gpu_users.PLUGIN, directory=tmp_path, environment=lambda: environment, arguments=list)
+    plugin = SimpleNamespace(
+        name="nvidia-device-p", directory=tmp_path, environment=lambda: environment, arguments=list
+    )
     plugin.cgroups = lambda: "0::/system.slice/plugin.service\n"
     plugin.age = processes.Process(os.getpid(), "").age
     monkeypatch.setattr(processes, "running", lambda: [plugin])
@@ -322,9 +324,9 @@ def test_a_plugin_in_a_pod_is_believed_only_if_it_has_the_kubelets_sockets(
         inside.parent.symlink_to(real.parent)
     else:
         inside.mkdir(parents=True)
-    plugin = SimpleNamespace(name=gpu_users.PLUGIN, directory=directory, arguments=list)
+    plugin = SimpleNamespace(name="nvidia-device-p", directory=directory, arguments=list)
     plugin.environment, plugin.cgroups = lambda: {"MIG_STRATEGY": "mixed"}, lambda: f"0::/kubepods/pod{'a' * 32}/c\n"
-    monkeypatch.setattr(access, "PLUGIN_SOCKETS", real)
+    monkeypatch.setattr(gpu_users, "PLUGIN_SOCKETS", real)
     monkeypatch.setattr(processes, "running", lambda: [plugin])
     plan(plugin="external").apply()
     assert discovery.labels([card().gpu], wish.read()).get("nvidia.com/mig.strategy") == strategy
