@@ -143,11 +143,16 @@ def test_heal_beside_an_upgrade_stays_within_one_budget(plane, fleet):
     for number in range(8):
         fleet.add(f"n{number}", "xid" if number > 5 else "")
         plane.add_pod(f"p{number}", f"n{number}", container=GPU, stop_seconds=5)
+    # It keeps a node of the upgrade down for all of the healing, however slowly that starts.
+    slow = plane.add_pod("slow", "n3", container=GPU, stop_seconds=900, terminationGracePeriodSeconds=900)
     budget = ("-e", f"gpunode_max_unavailable=2 nvidia_driver_version={NEW}")
     with OutageWatch(plane) as watch, ThreadPoolExecutor() as pool:
         upgrade = pool.submit(fleet.run, *budget, "--limit=!n6,!n7", playbook="upgrade")
-        eventually(lambda: watch.most, "the canary", timeout=300)
-        healing = fleet.run(*budget).succeeded()
+        try:
+            eventually(lambda: "n3" in watch.down, "the upgrade to drain n3", timeout=300)
+            healing = fleet.run(*budget).succeeded()
+        finally:
+            plane.api.text("DELETE", path_of(slow), {"gracePeriodSeconds": 0})
         upgrade.result().succeeded()
     assert watch.most == 2 and "n7: slot taken" in healing.output
     assert any(down & {"n6", "n7"} and down - {"n6", "n7"} for down in watch.history), "they never overlapped"
