@@ -52,6 +52,8 @@ def pinned(node):
 def test_a_static_pod_takes_the_daemon_sets_place_and_gives_it_back(node):
     node.write("/run/count", f"while sleep 1; do {COUNT_PLUGINS}; done >/run/counts\n")
     node.sh("systemd-run sh /run/count")
+    its_own = pinned(node)  # containerd pins its sandbox image
+    assert PLUGIN_IMAGE not in its_own
 
     configure(node, mode="static", time_slicing={"nvidia.com/gpu": "3"}, time_slicing_rename=True).succeeded()
     await_offer(node, {"nvidia.com/gpu.shared": 6})
@@ -63,7 +65,7 @@ def test_a_static_pod_takes_the_daemon_sets_place_and_gives_it_back(node):
     start_gpu_pod(node.lab, "share", "nvidia-smi -L")
     assert node.lab.kubectl("logs", "share").count("NVIDIA H100") == 1
     assert not node.host.file(MANIFEST).exists
-    assert pinned(node) == []
+    assert pinned(node) == its_own
     assert set(node.sh("cat /run/counts").split()) == {"0", "1"}
 
 
