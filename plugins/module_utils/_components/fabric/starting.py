@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._gpu import fabric, pci, smi
 from ..._gpu.fabric import SERVICE, UMAD
 from ..._host import commands, systemd
@@ -31,19 +30,16 @@ def bring_up(timeout: float) -> None:
         raise GpuNodeError(f"{fault}{waited}\n{systemd.last_log_lines(SERVICE) if asked.ok else asked.tail()}".strip())
 
 
+@exits_on_error
 def main(arguments: Sequence[str]) -> int:
     """`prepare` runs before the fabric manager, and `await` before the workloads."""
     prepare = list(arguments) == ["prepare"]
-    try:
-        if not fabric.is_needed():
-            print("This machine has no NVSwitch.")
-            return NOT_NEEDED if prepare else 0
-        if prepare:
-            _load_umad()
-        else:
-            bring_up(BOOT_TIMEOUT)
-            print("The NVLink fabric is ready.")
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    if not fabric.is_needed():
+        print("This machine has no NVSwitch.")
+        return NOT_NEEDED if prepare else 0
+    if prepare:
+        _load_umad()
+    else:
+        bring_up(BOOT_TIMEOUT)
+        print("The NVLink fabric is ready.")
     return 0

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._gpu import pci, selection
 from . import cards, declaration
 from .cards import Card
@@ -70,10 +69,7 @@ def restore() -> None:
         raise GpuNodeError("\n".join(failures))
 
 
+@exits_on_error
 def main(_: Sequence[str]) -> int:
-    try:
-        restore()
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    restore()
     return 0

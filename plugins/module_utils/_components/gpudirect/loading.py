@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import re
 import stat
-import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._base.files import read_text
 from ..._gpu import state
 from ..._host import commands
@@ -91,10 +90,7 @@ def bring_up(wanted: Collection[str]) -> None:
         raise GpuNodeError("\n".join(failures))
 
 
+@exits_on_error
 def main(_: Sequence[str]) -> int:
-    try:
-        bring_up(features.recorded())
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    bring_up(features.recorded())
     return 0

@@ -8,11 +8,10 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._base.files import read_text
 from ..._gpu import state
 from ..._host import commands
@@ -67,11 +66,8 @@ def ask_to_start() -> None:
     commands.output(["systemctl", "start", "--no-block", SERVICE])
 
 
+@exits_on_error
 def main(_arguments: Sequence[str]) -> int:
-    try:
-        make_channel()
-        ask_to_start()
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    make_channel()
+    ask_to_start()
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._gpu import mig_declaration, mig_smi, mig_state, smi
 from ..._gpu.mig_declaration import Counts, Layout, describe
 from ..._gpu.smi_report import Gpu
@@ -39,14 +39,11 @@ def _refuse_shifted_indexes(layout: Layout, gpus: Sequence[Gpu]) -> None:
         )
 
 
+@exits_on_error
 def main(_: Sequence[str]) -> int:
-    try:
-        gpus, layout = smi.gpus(), mig_declaration.read()
-        _refuse_shifted_indexes(layout, gpus)
-        wanted = mig_declaration.resolve_present(layout, gpus)
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    gpus, layout = smi.gpus(), mig_declaration.read()
+    _refuse_shifted_indexes(layout, gpus)
+    wanted = mig_declaration.resolve_present(layout, gpus)
     code = 0
     for gpu in (gpu for gpu in gpus if gpu.uuid in wanted):
         try:

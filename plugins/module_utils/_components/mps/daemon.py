@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._base import records, versions
-from ..._base.errors import GpuNodeError
+from ..._base.errors import GpuNodeError, exits_on_error
 from ..._base.files import read_text
 from ..._gpu import mps, smi, state
 from ..._host import commands
@@ -143,16 +142,13 @@ def release() -> None:
     _taken_list().unlink(missing_ok=True)
 
 
+@exits_on_error
 def main(arguments: Sequence[str]) -> int:
     """`start`, `quit`, and `release`, which runs however the daemon has ended."""
-    try:
-        if arguments[0] == "release":
-            release()
-        elif arguments[0] == "start":
-            start(required())
-        else:
-            tell(required(), "quit -t 10")
-    except GpuNodeError as error:
-        print(error, file=sys.stderr)
-        return 1
+    if arguments[0] == "release":
+        release()
+    elif arguments[0] == "start":
+        start(required())
+    else:
+        tell(required(), "quit -t 10")
     return 0
