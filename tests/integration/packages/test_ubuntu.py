@@ -82,7 +82,9 @@ def test_secure_boot_gets_ubuntus_signed_modules_and_nvswitches_their_manager(ub
 @pytest.mark.exhaustive
 def test_ubuntus_dkms_packages_are_adopted_moved_and_exchanged(ubuntu, nvidia):
     ubuntu.module("nvidia_repository", name="driver", source="distribution")
-    ubuntu.attempt("driver_packages", source="distribution", version=570).failed_with("570 is retired", "branch 580")
+    ubuntu.attempt("driver_packages", source="distribution", version=570).failed_with(
+        "570 is retired", "version to 580"
+    )
     theirs = "nvidia-dkms-570-server-open nvidia-utils-570-server libnvidia-encode-580-server"
     ubuntu.sh(f"apt-get update && apt-get install --yes linux-headers-generic {theirs}")
     result = ubuntu.module("driver_packages")
