@@ -22,8 +22,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import GpuNodeError
+from ..module_utils._stack.attempt import explain
 from ..module_utils._stack.healing.operations import OPERATIONS, READERS, perform
-from ..module_utils._stack.module import explain
 
 ARGUMENTS: dict[str, Any] = {
     "operation": {"type": "str", "required": True, "choices": list(OPERATIONS)},

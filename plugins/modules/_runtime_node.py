@@ -23,8 +23,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import GpuNodeError
 from ..module_utils._stack import guard
+from ..module_utils._stack.attempt import explain
 from ..module_utils._stack.config_calls import OPERATIONS, READERS
-from ..module_utils._stack.module import explain
 
 
 def main() -> None:

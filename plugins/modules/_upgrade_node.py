@@ -24,7 +24,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import GpuNodeError
-from ..module_utils._stack.module import explain
+from ..module_utils._stack.attempt import explain
 from ..module_utils._stack.upgrade import request
 from ..module_utils._stack.upgrade.operations import OPERATIONS, perform
 

@@ -1,10 +1,12 @@
-"""How far a plan has come, for the line that ends its error."""
+"""What a failed task says: its error, and how far the plan has come."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from .._base.errors import GpuNodeError
 from .._base.plan import Plan, Step
 from .._base.prose import listing
 
@@ -29,3 +31,18 @@ class Attempt:
         *earlier, last = self.begun
         before = f", after {listing(earlier, most=10)}" if earlier else ""
         return f"This came up in the step {last} of {self.subject}{before}. No later step was made."
+
+
+def explain(error: GpuNodeError | OSError, attempt: Attempt | None = None) -> str:
+    if attempt:
+        return f"{explain(error).rstrip()}\n{attempt.state}"
+    if isinstance(error, PermissionError) and os.geteuid() != 0:
+        return f"{error}. This module needs root: run it with `become: true`."
+    if isinstance(error, PermissionError):
+        return (
+            f"{error}. The node refuses this even to root. See whether `lsattr` shows the file or its directory as "
+            "immutable, and whether SELinux, AppArmor, fapolicyd or a noexec mount forbids it. Then run again."
+        )
+    if isinstance(error, OSError):
+        return f"{error}. The node refused a file operation: check that path and its file system, then run again."
+    return str(error)

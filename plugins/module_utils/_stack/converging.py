@@ -11,9 +11,9 @@ from .._base.errors import GpuNodeError
 from .._components.component import Component, Walk
 from .._gpu import pci
 from . import guard
-from .attempt import Attempt
+from .attempt import Attempt, explain
 from .config_calls import OPERATIONS, READERS
-from .module import Params, explain
+from .module import Params
 
 
 def arguments(rows: Sequence[Component]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -13,7 +12,7 @@ from .._base.errors import GpuNodeError
 from .._base.plan import Plan
 from .._components.component import Component, Walk
 from . import guard
-from .attempt import Attempt
+from .attempt import Attempt, explain
 
 Params = Mapping[str, Any]
 Planner = Callable[[Params, ExitStack], Plan]
@@ -56,18 +55,3 @@ def run(module: AnsibleModule, make_plan: Planner, attempt: Attempt | None = Non
     except (GpuNodeError, OSError) as error:
         module.fail_json(msg=explain(error, attempt))
     module.exit_json(**plan.result(with_diff=module._diff))
-
-
-def explain(error: GpuNodeError | OSError, attempt: Attempt | None = None) -> str:
-    if attempt:
-        return f"{explain(error).rstrip()}\n{attempt.state}"
-    if isinstance(error, PermissionError) and os.geteuid() != 0:
-        return f"{error}. This module needs root: run it with `become: true`."
-    if isinstance(error, PermissionError):
-        return (
-            f"{error}. The node refuses this even to root. See whether `lsattr` shows the file or its directory as "
-            "immutable, and whether SELinux, AppArmor, fapolicyd or a noexec mount forbids it. Then run again."
-        )
-    if isinstance(error, OSError):
-        return f"{error}. The node refused a file operation: check that path and its file system, then run again."
-    return str(error)

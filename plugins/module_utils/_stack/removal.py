@@ -13,7 +13,7 @@ from .._base.plan import Plan, Step
 from .._components.departure import STATE, Departure, Removal, prune, removing
 from .._host import record
 from . import guard
-from .module import explain
+from .attempt import explain
 
 _PROGRAMS = Path("/usr/local/lib/gpunode")
 

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils._agent import holds, installation, survival, survival_limits
+from ansible_collections.gpunode.stack.plugins.module_utils._agent.row import Agent
 from ansible_collections.gpunode.stack.plugins.module_utils._agent.survival_limits import Circumstances
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._host import systemd
-from ansible_collections.gpunode.stack.plugins.modules import node_agent
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def install(machine, monkeypatch):
     monkeypatch.setattr(survival_limits, "observe", lambda **_: Circumstances())
 
     def plan(**options):
-        defaults = {name: option["default"] for name, option in node_agent.ARGUMENTS.items()}
-        made = node_agent.Agent().plan(None, {**defaults, **options})
+        defaults = {name: option["default"] for name, option in Agent().options().items()}
+        made = Agent().plan(None, {**defaults, **options})
         stored = next(json.loads(step.diff.after) for step in made.steps if step.summary.endswith("agent.json"))
         assert stored["survive_reset"] == any(survival.UNIT in step.summary for step in made.steps)
         return stored["survive_reset"], made.facts["survival_limit"]

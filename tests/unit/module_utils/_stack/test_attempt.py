@@ -5,8 +5,7 @@ import pytest
 
 from ansible_collections.gpunode.stack.plugins.module_utils._base.errors import GpuNodeError
 from ansible_collections.gpunode.stack.plugins.module_utils._base.plan import Plan, Step
-from ansible_collections.gpunode.stack.plugins.module_utils._stack.attempt import Attempt
-from ansible_collections.gpunode.stack.plugins.module_utils._stack.module import explain
+from ansible_collections.gpunode.stack.plugins.module_utils._stack.attempt import Attempt, explain
 
 
 @pytest.mark.parametrize(("user", "said", "unsaid"), [(1000, "become", "lsattr"), (0, "lsattr", "become")])
