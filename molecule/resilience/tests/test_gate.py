@@ -167,7 +167,9 @@ def test_block_kubelet_keeps_it_down_until_the_node_is_fit(node, kubelet):
     assert boots.failed(boots.verdict(node)) == ["driver.loaded"]
     assert node.host.run(f"systemctl start {kubelet}").failed
     assert boots.unit(node, kubelet, "MainPID") == "0"
-    assert "keeps the kubelet down" in boots.await_condition(node, "False")["message"]
+    # While the gate waited, the condition said that it delays the kubelet.
+    until(node, "the gate's last word", lambda: "keeps the kubelet down" in boots.condition(node).get("message", ""))
+    assert boots.condition(node)["status"] == "False"
 
     node.sh(f"rm {FAULT}")
     until(node, f"{kubelet} to start", lambda: boots.unit(node, kubelet, "MainPID") != "0")
