@@ -1,6 +1,5 @@
 """A stand-in for kops's nodeup, which writes containerd's config from the cluster spec at every boot."""
 
-import json
 import re
 import tomllib
 
@@ -10,6 +9,7 @@ import yaml
 
 from tests.lab.image import GUEST
 from tests.support.node import failures, statuses
+from tests.support.pods import start_gpu_pod
 
 CONFIG = "/etc/containerd/config.toml"
 NODEUP = f"""[Service]
@@ -45,11 +45,16 @@ def test_the_snippet_that_we_print_keeps_the_runtime_with_one_start_per_boot(nod
     assert failures(node.validate()) == ["runtime.live"], "nodeup should have wiped our edit"
 
     generated, pids = node.host.file(CONFIG).content, node.pids()
-    output = node.bootstrap().failed_with("kops writes /etc/containerd/config.toml anew").output
+    refused = node.bootstrap(container_toolkit_runtime_default=True)
+    refused.failed_with("kops writes /etc/containerd/config.toml anew")
+    output = node.bootstrap().succeeded().output
     assert (node.host.file(CONFIG).content, node.pids()) == (generated, pids)
-    message = json.loads(re.search(r"FAILED! => (\{.*\})", output)[1])["msg"]
+    start_gpu_pod(node.lab, "through-cdi", "nvidia-smi -L", runtime_class=None)
 
-    roll(node, yaml.safe_load(message.partition("\n\n")[2])["spec"]["containerd"]["configAdditions"])
+    snippet = re.search(r"(?m)^spec:\n( .*\n)+", output)[0]
+    roll(node, yaml.safe_load(snippet)["spec"]["containerd"]["configAdditions"])
     assert set(statuses(node.validate().succeeded()).values()) == {"ok"}
+    assert "has no handler" not in node.bootstrap().succeeded().output
+    start_gpu_pod(node.lab, "through-the-handler", "nvidia-smi -L")
     assert node.bootstrap().succeeded().total("changed") == 0
     assert node.containerd_starts() == 1
