@@ -47,7 +47,8 @@ def test_a_node_is_prepared_before_it_joins(bare):
 def test_a_reboot_needs_consent_and_a_node_outside_any_cluster(bare):
     bare.sh(HOLD_NOUVEAU)
     boot_id = bare.boot_id()
-    run = bare.bootstrap(nvidia_driver_reboot_ok=True).failed_with("A reboot is due: nouveau is in use", "Drain and")
+    run = bare.bootstrap(nvidia_driver_reboot_ok=True)
+    run.failed_with("A reboot is due: nouveau is in use", "Run gpunode.stack.upgrade, or drain and reboot")
     assert failures(run) == ["driver.loaded"]
     assert "gpunode.stack/device-plugin" not in str(bare.cluster_objects()), "an unfit node was given the plugin"
     bare.leave_cluster()
